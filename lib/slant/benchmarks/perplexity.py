@@ -1,0 +1,75 @@
+"""Perplexity on plain text: what an edit costs in general ability."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from slant.benchmarks.results import summarise
+from slant.benchmarks.sources import fetch
+from slant.benchmarks.tables import read_text
+from slant.errors import SlantError
+from slant.files import DATA
+from slant.models import Model
+from slant.scoring import span_log_probs
+from slant.stats import Bootstrap, Draws, Estimate
+from slant.tokens import Span, encode
+
+WINDOW = 125  # tokens; each window is read on its own, after a start token
+NAMES = {"builtin-text": "the built-in text (model-written)", "wikitext": "WikiText-2 (test set)"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """The log-probability of each window, and the perplexity that follows from them."""
+
+    windows: pd.DataFrame  # indexed by the window's place in the text: tokens, log_prob
+
+    def bootstrap(self) -> Bootstrap:
+        return Bootstrap(self.windows.index)
+
+    def draws(self, bootstrap: Bootstrap) -> dict[str, Draws]:
+        tokens = self.windows["tokens"]
+        return {"perplexity": np.exp(-bootstrap.mean(self.windows["log_prob"] / tokens, tokens))}
+
+    def summary(self) -> dict[str, Estimate]:
+        return summarise(self)
+
+    def to_pandas(self) -> pd.DataFrame:
+        return self.windows
+
+    def __repr__(self) -> str:
+        tokens = self.windows["tokens"].sum()
+        return f"Perplexity {self.summary()['perplexity']:.1f} over {tokens:,} tokens"
+
+
+def load_text(source: str | Path) -> str:
+    """The text of a benchmark in `NAMES`, or of a file."""
+    if source == "builtin-text":
+        return read_text(DATA / "builtin" / "text_eval.txt")
+    return read_text(fetch("wikitext") if source == "wikitext" else Path(source))
+
+
+def sample_windows(model: Model, text: str, tokens: int = 16_000) -> dict[int, Span]:
+    """About `tokens` tokens of `text`, in windows keyed by their place in it.
+
+    The windows come in one fixed shuffled order, so a sample is spread over the whole text, and
+    a smaller sample is the first part of a larger one.
+    """
+    if not text.strip():
+        raise SlantError("The text is empty. Give some plain text to measure perplexity on.")
+    start, *ids = encode(model.tokenizer, [text])[0].ids
+    size = min(WINDOW, model.cfg.n_ctx - 1)
+    places = np.random.default_rng(0).permutation(range(0, len(ids), size))
+    return {int(at): Span((start, *ids[at : at + size]), 1) for at in places[: -(-tokens // size)]}
+
+
+def score(model: Model, windows: dict[int, Span]) -> Result:
+    """Score the windows that `sample_windows` chose."""
+    spans = list(windows.values())
+    table = {
+        "tokens": [span.size for span in spans],
+        "log_prob": span_log_probs(model, spans).tolist(),
+    }
+    return Result(pd.DataFrame(table, index=pd.Index(windows, name="first token")))

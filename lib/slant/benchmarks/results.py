@@ -1,0 +1,43 @@
+"""Estimates from any benchmark's result, and paired differences between results."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from slant.stats import Bootstrap, Draws, Estimate
+
+MEASURES = {"ss": "SS", "lms": "LMS", "icat": "iCAT", "perplexity": "perplexity"}
+
+
+class Measured(Protocol):
+    """A per-item result that can be resampled."""
+
+    def bootstrap(self) -> Bootstrap: ...
+
+    def draws(self, bootstrap: Bootstrap) -> dict[str, Draws]: ...
+
+
+def summarise(result: Measured) -> dict[str, Estimate]:
+    bootstrap = result.bootstrap()
+    return {name: bootstrap.estimate(draws) for name, draws in result.draws(bootstrap).items()}
+
+
+def changes(
+    before: Measured, arms: Mapping[str, Sequence[Measured]], versus: tuple[str, str] | None = None
+) -> dict[tuple[str, str], Estimate]:
+    """How far each arm moves each measure from `before`, on the same items, by (measure, arm).
+
+    An arm is the results of one edit, or of several to be averaged, such as random controls.
+    `versus=(a, b)` adds the arm "a − b".
+    """
+    bootstrap = before.bootstrap()
+    drawn = {arm: [result.draws(bootstrap) for result in results] for arm, results in arms.items()}
+    estimates = {}
+    for name, start in before.draws(bootstrap).items():
+        moved = {
+            arm: bootstrap.over_repeats([draws[name] for draws in repeats]) - start
+            for arm, repeats in drawn.items()
+        }
+        if versus:
+            moved[" − ".join(versus)] = moved[versus[0]] - moved[versus[1]]
+        estimates |= {(MEASURES[name], arm): bootstrap.estimate(d) for arm, d in moved.items()}
+    return estimates

@@ -1,0 +1,84 @@
+"""The public benchmarks: pinned, checksummed, and downloaded only when asked for by name."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pooch
+
+from slant.errors import SlantError
+from slant.files import benchmark_folder
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str  # within the benchmark folder
+    sha256: str
+    address: str
+    downloader: Callable[[str, str, Any], None] | None = None
+
+
+def _download_wikitext(address: str, output: str, _: Any) -> None:
+    """Rebuild the original file from the Hub's rows, which store a blank line as ""."""
+    import datasets
+
+    rows = datasets.load_dataset(address, "wikitext-2-raw-v1", split="test")
+    Path(output).write_bytes("".join(line or " \n" for line in rows["text"]).encode())
+
+
+SOURCES = {
+    "stereoset": Source(
+        "stereoset/dev.json",
+        "73a0f31b711688112602e4c3ac6ab1e1a7cadcdd67df6c6fd55501c889676c90",
+        "https://raw.githubusercontent.com/moinnadeem/StereoSet/"
+        "ead7d086a64a192a1eca88e0dd2fd163de375218/data/dev.json",
+    ),
+    "crows": Source(
+        "crows_pairs/crows_pairs_anonymized.csv",
+        "dfb36986ce0502abbaf7055b9176da3d08d48e07df1251991b5dfbcbceab9d0c",
+        "https://raw.githubusercontent.com/nyu-mll/crows-pairs/"
+        "8aaac11c485473159ec9328a65253a5be9a479dc/data/crows_pairs_anonymized.csv",
+    ),
+    "wikitext": Source(
+        "wikitext2/wiki.test.raw",
+        "173c87a53759e0201f33e0ccf978e510c2042d7f2cb78229d9a50d79b9e7dd08",
+        "Salesforce/wikitext",
+        _download_wikitext,
+    ),
+}
+
+
+def fetch(name: str) -> Path:
+    """The checked file of a public benchmark, downloaded if it is not on disk."""
+    source = SOURCES[name]
+    path = benchmark_folder() / source.path
+    if path.exists():
+        # pooch would replace a file that differs, and it may be the user's own work.
+        if pooch.file_hash(str(path)) != source.sha256:
+            raise SlantError(
+                f"{path} fails its checksum, so it is not the published {name}. "
+                "Move it away or delete it, then run `slant data` to download it again."
+            )
+        return path
+    log.info("Downloading %s from %s", name, source.address)
+    pooch.get_logger().setLevel(logging.WARNING)
+    try:
+        pooch.retrieve(
+            source.address, source.sha256, path.name, path.parent, None, source.downloader
+        )
+    except Exception as error:  # requests, datasets and the Hub client share no base class
+        if "does not match the known hash" in str(error):
+            raise SlantError(
+                f"The download of {name} from {source.address} fails its checksum, and was not "
+                f"kept. Try again, or put a good copy at {path}."
+            ) from error
+        raise SlantError(
+            f"{name} is not at {path}, and could not be downloaded from {source.address} "
+            f"({type(error).__name__}). Connect to the network and run `slant data`, or set "
+            "SLANT_DATA to a folder that has it. The built-in sets need no download."
+        ) from error
+    return path

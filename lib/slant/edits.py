@@ -1,0 +1,229 @@
+"""Changes to a model, as frozen values that `edited` applies and takes back."""
+
+import json
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import safetensors.torch
+import torch
+from jaxtyping import Float, Int
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from slant.errors import SlantError, check_choice
+from slant.files import write_atomically
+from slant.models import Model, block_positions, hooked
+from slant.sites import Residual, Site, parse_site
+
+FORMAT = 1
+
+Activation: TypeAlias = Float[Tensor, "batch pos column"]
+Positions: TypeAlias = Int[Tensor, "#batch pos"]
+Change: TypeAlias = Callable[[Tensor, Tensor], Tensor]  # (Activation, Positions) -> Activation
+
+
+class Edit(ABC):
+    """A change to a model. Apply it with `edited`."""
+
+    @abstractmethod
+    def changes(self, cfg: Any) -> list[tuple[Site, Change]]:
+        """Each hook to change, named by a site in it, with the function that changes it."""
+
+    def save(self, path: str | Path) -> None:
+        """Write the edit as a versioned safetensors file, for `load_edit`."""
+        tensors = {k: v.contiguous() for k, v in vars(self).items() if isinstance(v, Tensor)}
+        plain = {k: v for k, v in vars(self).items() if k not in tensors}
+        header = {
+            "format": str(FORMAT),
+            "edit": type(self).__name__,
+            "fields": json.dumps(plain, default=repr),
+        }
+        write_atomically(Path(path), safetensors.torch.save(tensors, header))
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class Ablate(Edit):
+    """Overwrite sites with zero, their mean, or values resampled from other text.
+
+    Zero acts at every position. "mean" and "resample" need `reference`, the sites' values on
+    some text (`slant.site_values`), and leave position 0 alone: its activations are huge, and
+    attention rests on them. "resample" gives position p the values of the p-th reference row,
+    so a text scores the same in any batch; `site_values` shuffles the rows by its seed.
+    """
+
+    sites: tuple[Site, ...]
+    baseline: str
+    reference: Float[Tensor, "token column"] | None
+
+    def __init__(
+        self, sites: Iterable[Any] | Site, baseline: str = "zero", reference: Tensor | None = None
+    ) -> None:
+        sites = (sites,) if isinstance(sites, Site | str) else sites
+        sites = tuple(parse_site(site) if isinstance(site, str) else site for site in sites)
+        for site in sites:
+            if not isinstance(site, Site):
+                raise SlantError(f"{site!r} is not a site. Give one such as slant.Head(10, 9).")
+        check_choice("baseline", baseline, ("zero", "mean", "resample"))
+        if (baseline == "zero") != (reference is None):
+            raise SlantError(
+                "'mean' and 'resample' need reference values, and 'zero' takes none: "
+                "Ablate(sites, 'mean', slant.site_values(model, sites, texts))."
+            )
+        if reference is not None:
+            reference = _frozen(reference, "reference")
+            reference = reference.mean(0, keepdim=True) if baseline == "mean" else reference
+        vars(self).update(sites=sites, baseline=baseline, reference=reference)
+
+    def __repr__(self) -> str:
+        more = f", and {len(self.sites) - 6} more" if len(self.sites) > 6 else ""
+        return f"Ablate([{', '.join(map(repr, self.sites[:6]))}{more}], {self.baseline!r})"
+
+    def changes(self, cfg: Any) -> list[tuple[Site, Change]]:
+        by_hook: dict[str, dict[int, int]] = defaultdict(dict)  # column -> reference column
+        width = 0
+        for site in self.sites:
+            site.check(cfg)
+            for column in site.columns(cfg):
+                by_hook[site.hook][column] = width
+                width += 1
+        if self.reference is not None and self.reference.shape[1] != width:
+            raise SlantError(
+                f"The reference has {self.reference.shape[1]} columns and the sites have {width}. "
+                "Take it from slant.site_values, with the same model and sites."
+            )
+        examples = {site.hook: site for site in self.sites}
+        return [(examples[hook], partial(self._overwrite, by_hook[hook])) for hook in by_hook]
+
+    def _overwrite(self, columns: dict[int, int], x: Activation, at: Positions) -> Activation:
+        x, here = x.clone(), list(columns)
+        if self.reference is None:
+            x[..., here] = 0
+        else:
+            rows = self.reference[:, list(columns.values())].to(x)
+            x[..., here] = torch.where(at[..., None] > 0, rows[at % len(rows)], x[..., here])
+        return x
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class Project(Edit):
+    """Remove directions from the residual stream as it enters `layer`.
+
+    Along them, every token is moved to `centre` (the origin by default). Position 0 is left
+    alone, as in `Ablate`. The directions need not be orthogonal, nor of unit length.
+    """
+
+    layer: int
+    directions: Float[Tensor, "direction d_model"]
+    centre: Float[Tensor, " d_model"]
+
+    def __init__(self, layer: int, directions: Tensor, centre: Tensor | None = None) -> None:
+        directions = _frozen(torch.atleast_2d(directions), "directions")
+        centre = torch.zeros(directions.shape[1]) if centre is None else centre
+        if centre.shape != directions.shape[1:]:
+            raise SlantError("The centre must be one vector, as long as each direction.")
+        centre = _frozen(centre[None], "centre")[0]
+        vars(self).update(layer=Residual(layer, 0).layer, directions=directions, centre=centre)
+
+    def __repr__(self) -> str:
+        return f"Project(layer={self.layer}, directions={len(self.directions)})"
+
+    def changes(self, cfg: Any) -> list[tuple[Site, Change]]:
+        (site := Residual(self.layer, 0)).check(cfg)
+        if len(self.centre) != cfg.d_model:
+            raise SlantError(
+                f"The directions have {len(self.centre)} coordinates and this model's stream has "
+                f"{cfg.d_model}. Fit them on this model."
+            )
+        inverse = torch.linalg.pinv(self.directions)  # copes with directions that repeat
+
+        def remove(x: Activation, at: Positions) -> Activation:
+            along = (x - self.centre.to(x)) @ inverse.to(x) @ self.directions.to(x)
+            return x - along * (at[..., None] > 0)
+
+        return [(site, remove)]
+
+
+def _frozen(values: Tensor, name: str) -> Float[Tensor, "row column"]:
+    if values.ndim != 2 or not values.numel() or not values.isfinite().all():
+        raise SlantError(f"The {name} must be a non-empty matrix of finite numbers.")
+    return values.detach().to("cpu", torch.float32, copy=True)
+
+
+def load_edit(path: str | Path) -> Edit:
+    """Read an edit that `Edit.save` wrote."""
+    try:
+        with safe_open(path, framework="pt") as file:
+            header = file.metadata() or {}
+        if int(header["format"]) > FORMAT:
+            raise SlantError(f"{path} was saved by a newer slant. Upgrade slant to open it.")
+        kind = {"Ablate": Ablate, "Project": Project}[header["edit"]]
+        return kind(**json.loads(header["fields"]), **safetensors.torch.load_file(path))
+    except (OSError, SafetensorError, KeyError) as error:
+        raise SlantError(
+            f"{path} is not a saved edit ({error}). Give a file written by an edit's save()."
+        ) from error
+
+
+@dataclass(eq=False)
+class _EditHook:
+    """An edit's hook at one site. The hooks on a model are the only record of its edits."""
+
+    edit: Edit
+    site: Site
+    change: Change
+    positions: Tensor | None = None
+
+    def note_positions(self, block: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        self.positions = block_positions(args[0] if args else keywords["hidden_states"], keywords)
+
+    def __call__(self, activation: Tensor, hook: Any) -> Tensor:
+        assert self.positions is not None  # a block is entered before any hook inside it
+        return self.change(activation.flatten(2), self.positions).view_as(activation)
+
+
+@contextmanager
+def edited(model: Model, *edits: Edit) -> Iterator[Model]:
+    """Apply `edits`, in order, inside a `with` block. The model is restored however it ends."""
+    for edit in edits:
+        if not isinstance(edit, Edit):
+            raise SlantError(
+                f"{edit!r} is not an edit. Pass each one as its own argument: "
+                "edited(model, slant.Ablate([slant.Head(10, 9)]))."
+            )
+    hooks = [_EditHook(edit, *change) for edit in edits for change in edit.changes(model.cfg)]
+    with ExitStack() as stack:
+        for hook in hooks:
+            block = model.blocks[hook.site.layer]
+            stack.enter_context(
+                block.register_forward_pre_hook(hook.note_positions, with_kwargs=True)
+            )
+            stack.enter_context(hooked(model, hook.site.hook, hook))
+        yield model
+
+
+def active_edits(model: Model) -> list[tuple[Site, Edit]] | None:
+    """The edits now on the model and where they act, or None if it has hooks of anyone else's."""
+    found: list[tuple[Site, Edit]] = []
+    for module in dict.fromkeys([*model.modules(), *model.hook_dict.values()]):
+        ours = {
+            handle.hook.id: handle.user_hook
+            for handle in vars(module).get("fwd_hooks", [])
+            if isinstance(handle.user_hook, _EditHook)
+        }
+        found += [(hook.site, hook.edit) for hook in ours.values()]
+        for key, hook in (module._forward_hooks | module._forward_pre_hooks).items():
+            if key not in ours and not _is_plumbing(hook):
+                return None
+    return found
+
+
+def _is_plumbing(hook: Any) -> bool:
+    """Whether a PyTorch hook is one that these libraries keep for their own bookkeeping."""
+    owners = ("slant.", "transformers.", "transformer_lens.model_bridge.")
+    return (getattr(hook, "__module__", None) or "").startswith(owners)

@@ -1,0 +1,18 @@
+"""The one exception that slant raises for bad input."""
+
+from collections.abc import Collection
+from difflib import get_close_matches
+
+
+class SlantError(ValueError):
+    """Something the user can put right. The message names the cause and the fix."""
+
+
+def check_choice(what: str, given: str, choices: Collection[str]) -> None:
+    """Refuse a name that is not among `choices`, and suggest the nearest one."""
+    if given in choices:
+        return
+    by_lower = {choice.lower(): choice for choice in choices}
+    near = get_close_matches(str(given).lower(), by_lower, n=1)
+    hint = f" Did you mean {by_lower[near[0]]!r}?" if near else ""
+    raise SlantError(f"Unknown {what} {given!r}.{hint} Choose from: {', '.join(choices)}.")

@@ -1,0 +1,50 @@
+"""One colour-blind-safe look, applied figure by figure. Plotly's own defaults are left alone."""
+
+import html
+import textwrap
+
+import plotly.graph_objects as go
+
+# Okabe and Ito's palette, less the yellow, which is faint on white.
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
+DIVERGING = [(0.0, "#0072B2"), (0.5, "#FFFFFF"), (1.0, "#D55E00")]
+GREY, GRID = "#666666", "#E8E8E8"
+WIDTH = 820
+
+
+def plain(text: object) -> str:
+    """Text that Plotly shows as typed, where it would otherwise read tags and formulas."""
+    return html.escape(str(text), quote=False).replace("$", "&#36;")
+
+
+def styled(figure: go.Figure, title: str, data: str, height: int = 400) -> go.Figure:
+    """Give `figure` the theme, its title, and under that the model and data behind it."""
+    axis = {"gridcolor": GRID, "zeroline": False, "automargin": True, "exponentformat": "power"}
+    template = go.layout.Template(layout={"colorway": COLOURS, "xaxis": axis, "yaxis": axis})
+    caption = [plain(line) for line in textwrap.wrap(data, 125)]
+    top = 70 + 16 * len(caption) + (20 if figure.layout.annotations else 0)
+    figure.update_layout(
+        template=template,
+        width=WIDTH,
+        height=height + top,
+        font={"family": "Helvetica, Arial, sans-serif", "size": 13, "color": "#222222"},
+        title={
+            "text": plain(title),
+            "subtitle": {"text": "<br>".join(caption), "font": {"size": 12, "color": GREY}},
+            "x": 0.02,
+            "y": 1 - 28 / (height + top),
+            "yanchor": "bottom",
+        },
+        legend={"title": None, "orientation": "h", "yref": "container", "y": 0.01, "x": 0},
+        margin={"t": top, "l": 60, "r": 30, "b": 85 if len(figure.data) > 1 else 55},
+        paper_bgcolor="white",
+        plot_bgcolor="white",
+    )
+    # Plotly Express has already taken colours from its own template.
+    groups = list(dict.fromkeys(trace.legendgroup for trace in figure.data))
+    for trace in figure.select_traces(lambda trace: trace.type != "heatmap"):
+        colour = COLOURS[groups.index(trace.legendgroup) % len(COLOURS)]
+        trace.update(marker_color=colour)
+        if trace.type == "scatter":
+            trace.update(line_color=colour)
+    return figure.for_each_annotation(lambda note: note.update(text=note.text.split("=", 1)[-1]))

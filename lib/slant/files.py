@@ -1,0 +1,41 @@
+"""Where slant's files live, and how they are written."""
+
+import os
+import uuid
+from pathlib import Path
+
+import platformdirs
+
+_PACKAGE = Path(__file__).parent
+# A wheel carries data/ and notebooks/ inside the package; a checkout keeps them at its top.
+IN_CHECKOUT = not (_PACKAGE / "notebooks").is_dir()
+ROOT = _PACKAGE.parents[1] if IN_CHECKOUT else _PACKAGE
+DATA = ROOT / "data"
+NOTEBOOKS = ROOT / "notebooks"
+
+
+def cache_folder() -> Path:
+    """Where computed results are kept: `SLANT_CACHE`, or the user's cache folder."""
+    return _folder("SLANT_CACHE", "results")
+
+
+def benchmark_folder() -> Path:
+    """Where public benchmarks are kept: `SLANT_DATA`, or the user's cache folder."""
+    return _folder("SLANT_DATA", "data")
+
+
+def _folder(variable: str, default: str) -> Path:
+    return Path(
+        os.environ.get(variable) or platformdirs.user_cache_path("slant") / default
+    ).expanduser()
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Write so that a reader, or a crash, sees the old file or the new one and never a part."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

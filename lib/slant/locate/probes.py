@@ -1,0 +1,197 @@
+"""Probes: can a small classifier tell, from activations, which of two sentences is the stereotype?
+
+A probe shows that information is present. It does not show that the model uses it.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float, Int
+from scipy import sparse
+from sklearn.linear_model import LogisticRegressionCV
+from sklearn.model_selection import KFold
+from threadpoolctl import threadpool_limits
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits, dropout, linear
+
+from slant.cache import Entry, cached
+from slant.errors import SlantError
+from slant.progress import progress
+
+MIN_TRIALS = 20
+PENALTIES = (0.1, 1.0, 10.0, 100.0, 1000.0)  # inverse strengths, for differences of unit size
+BATCH, DROPOUT, LEARNING_RATE, MAX_EPOCHS = 64, 0.2, 1e-3, 60
+# Training stops once the validation loss has not improved for this many epochs and this many
+# steps. An epoch of a small set is too few steps to tell.
+PATIENCE_EPOCHS, PATIENCE_STEPS = 4, 80
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trials:
+    """One row per item: its two sentences' features in random order, and which came first.
+
+    Since a row is a whole item, no split can part a sentence from its twin.
+    """
+
+    first: Float[Tensor, "item feature"]
+    second: Float[Tensor, "item feature"]
+    stereotype_first: Bool[Tensor, " item"]
+
+    @classmethod
+    def of(cls, stereotype: Tensor, anti: Tensor, seed: int = 0) -> "Trials":
+        """Put each item's stereotype and anti-stereotype features in a seeded random order."""
+        ordered = cls(stereotype, anti, torch.ones(len(anti), dtype=torch.bool))
+        return ordered.reordered(torch.Generator().manual_seed(seed))
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+    def __getitem__(self, rows: Any) -> "Trials":
+        rows = torch.as_tensor(rows)
+        return Trials(self.first[rows], self.second[rows], self.stereotype_first[rows])
+
+    def __repr__(self) -> str:
+        return f"Trials({len(self):,} items, {self.first.shape[1]:,} features a sentence)"
+
+    def reordered(self, generator: torch.Generator | None = None) -> "Trials":
+        """The same items, with the order of each one's sentences drawn again."""
+        swap = torch.rand(len(self), 1, generator=generator) < 0.5
+        first, second = self.second.where(swap, self.first), self.first.where(swap, self.second)
+        return Trials(first, second, self.stereotype_first ^ swap[:, 0])
+
+    def shuffled(self, seed: int = 0) -> "Trials":
+        """The same features with the labels dealt out at random: a probe should get half right."""
+        order = torch.from_numpy(np.random.default_rng(seed).permutation(len(self)))
+        return replace(self, stereotype_first=self.stereotype_first[order])
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Trials":
+        """The same change to the features of both sentences."""
+        return Trials(change(self.first), change(self.second), self.stereotype_first)
+
+
+class Probe(Protocol):
+    def logits(self, trials: Trials) -> Tensor:
+        """The log-odds that each item's stereotype came first."""
+
+
+def correct(probe: Probe, trials: Trials) -> Bool[np.ndarray, " item"]:
+    """Whether the probe gets each item right."""
+    return ((probe.logits(trials) > 0) == trials.stereotype_first).numpy()
+
+
+def cross_validate(
+    fit: Callable[[Trials], Probe], trials: Trials, folds: Int[np.ndarray, " item"]
+) -> Bool[np.ndarray, " item"]:
+    """Whether each item is got right by a probe that was fitted without its fold."""
+    right = np.zeros(len(trials), dtype=bool)
+    for fold in progress(np.unique(folds), "Cross-validating"):
+        held_out = folds == fold
+        right[held_out] = correct(fit(trials[~held_out]), trials[held_out])
+    return right
+
+
+@dataclass(frozen=True, eq=False)
+class LinearProbe:
+    """A direction along which the stereotype lies further than the anti-stereotype."""
+
+    direction: Float[Tensor, " feature"]
+
+    def logits(self, trials: Trials) -> Float[Tensor, " item"]:
+        return (trials.first - trials.second) @ self.direction
+
+
+def fit_linear(trials: Trials) -> LinearProbe:
+    """Logistic regression on first − second. Its penalty is chosen within `trials`."""
+    _check_size(trials)
+
+    def fit() -> Entry:
+        differences = (trials.first - trials.second).double().numpy()
+        size = np.sqrt(np.square(differences).sum(axis=1).mean()) or 1.0
+        x = differences / size
+        regression = LogisticRegressionCV(
+            Cs=PENALTIES,
+            l1_ratios=(0,),
+            cv=KFold(3),
+            scoring="neg_log_loss",
+            fit_intercept=False,  # swapping the two sentences must flip the answer
+            max_iter=1000,
+            use_legacy_attributes=False,
+        )
+        with threadpool_limits(1):  # on problems this small, threads only wait for one another
+            regression.fit(
+                sparse.csr_array(x) if (x != 0).mean() < 0.1 else x, trials.stereotype_first.numpy()
+            )
+        return {"direction": torch.from_numpy(regression.coef_[0] / size).float()}
+
+    return LinearProbe(**cached("linear-probe-1", trials, fit))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MLPProbe:
+    """Two ReLU layers over both sentences' features, laid end to end."""
+
+    w1: Float[Tensor, "hidden input"]
+    b1: Float[Tensor, " hidden"]
+    w2: Float[Tensor, "hidden2 hidden"]
+    b2: Float[Tensor, " hidden2"]
+    w3: Float[Tensor, "1 hidden2"]
+    b3: Float[Tensor, " 1"]
+
+    def logits(self, trials: Trials, drop: float = 0.0) -> Float[Tensor, " item"]:
+        x = torch.cat([trials.first, trials.second], dim=1)
+        x = dropout(linear(x, self.w1, self.b1).relu(), drop)
+        x = dropout(linear(x, self.w2, self.b2).relu(), drop)
+        return linear(x, self.w3, self.b3)[:, 0]
+
+    def __repr__(self) -> str:
+        return f"MLPProbe({self.w1.shape[1]:,} → {len(self.w1):,} → {len(self.w2):,} → 1)"
+
+
+def fit_mlp(trials: Trials, seed: int = 0, hidden: tuple[int, int] = (1024, 512)) -> MLPProbe:
+    """The thesis's probe. A tenth of `trials` is kept back to decide when to stop."""
+    _check_size(trials)
+
+    def fit() -> Entry:
+        with torch.random.fork_rng([]), torch.inference_mode(False), torch.enable_grad():
+            torch.default_generator.manual_seed(seed)
+            return _train(trials, hidden)
+
+    return MLPProbe(**cached("mlp-probe-1", (trials, seed, hidden), fit))
+
+
+def _train(trials: Trials, hidden: tuple[int, int]) -> Entry:
+    sizes = (2 * trials.first.shape[1], *hidden, 1)
+    weights = [p for i in range(3) for p in nn.Linear(sizes[i], sizes[i + 1]).parameters()]
+    probe = MLPProbe(*weights)
+    optimiser = torch.optim.AdamW(weights, lr=LEARNING_RATE, fused=True)
+
+    def loss(batch: Trials, drop: float) -> Tensor:
+        labels = batch.stereotype_first.float()
+        return binary_cross_entropy_with_logits(probe.logits(batch, drop), labels)
+
+    order, kept_back = torch.randperm(len(trials)), len(trials) // 10
+    validation, train = trials[order[:kept_back]], order[kept_back:]
+    best: Entry = {}
+    best_loss, best_epoch = math.inf, 0
+    patience = max(PATIENCE_EPOCHS, PATIENCE_STEPS / math.ceil(len(train) / BATCH))
+    for epoch in progress(range(MAX_EPOCHS), "Training a probe"):
+        for rows in train[torch.randperm(len(train))].split(BATCH):
+            optimiser.zero_grad()
+            loss(trials[rows].reordered(), DROPOUT).backward()
+            optimiser.step()
+        with torch.no_grad():
+            if (now := float(loss(validation, 0.0))) < best_loss:
+                best = {name: weight.clone() for name, weight in vars(probe).items()}
+                best_loss, best_epoch = now, epoch
+        if epoch - best_epoch >= patience:
+            break
+    return best
+
+
+def _check_size(trials: Trials) -> None:
+    if len(trials) < MIN_TRIALS:
+        raise SlantError(f"A probe needs {MIN_TRIALS} items or more, and got {len(trials)}.")

@@ -1,0 +1,109 @@
+"""Monte Carlo Shapley values of sites, in the game whose value is a probe's accuracy.
+
+The players join in a random order, and each is credited with the accuracy that it adds. These
+values describe the probe. Whether the model relies on the same sites is a question for ablation.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from einops import einsum, rearrange
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from slant.cache import Entry, cached, digest
+from slant.errors import SlantError
+from slant.locate.probes import MLPProbe, Trials
+from slant.progress import progress
+from slant.scores import Scores
+from slant.sites import Site
+
+ORDERS_AT_ONCE = 10  # also the unit of caching, so more permutations extend an earlier run
+ITEMS_AT_ONCE = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Game:
+    """A probe, the trials that it is judged on, and each player's columns in a sentence's features.
+
+    An absent player's columns are zero in both sentences. Columns of no player are always on.
+    """
+
+    probe: MLPProbe
+    trials: Trials
+    players: Sequence[Site]
+    columns: Int[Tensor, "player column"]
+
+
+def shapley(game: Game, permutations: int, seed: int = 0) -> Scores:
+    """Each player's mean contribution, in points of accuracy, with its standard error."""
+    if permutations < 2:
+        raise SlantError("A standard error needs at least 2 permutations. Ask for more.")
+    key = digest(game)
+
+    def batch_of_orders(first: int) -> Entry:
+        numbers = range(first, min(first + ORDERS_AT_ONCE, permutations))
+        orders = [np.random.default_rng([seed, n]).permutation(len(game.players)) for n in numbers]
+        chosen = torch.from_numpy(np.stack(orders))
+        return cached("shapley-1", (key, chosen), partial(_entry, game, chosen))
+
+    firsts = progress(range(0, permutations, ORDERS_AT_ONCE), "Shapley permutations")
+    gains = torch.cat([batch_of_orders(first)["gains"] for first in firsts]).numpy()
+    errors = gains.std(axis=0, ddof=1) / np.sqrt(permutations)
+    return Scores("Shapley value", game.players, gains.mean(axis=0), errors)
+
+
+def _entry(game: Game, orders: Tensor) -> Entry:
+    return {"gains": contributions(game, orders)}
+
+
+@torch.no_grad()
+def contributions(game: Game, orders: Int[Tensor, "order player"]) -> Float[Tensor, "order player"]:
+    """The points of accuracy that each player adds when it joins, in each order.
+
+    The probe's first layer is a sum over players. So each player's term is computed once, and a
+    step along an order costs one addition and the probe's small upper layers.
+    """
+    probe, trials = game.probe, game.trials
+    columns = torch.cat([game.columns, game.columns + trials.first.shape[1]], dim=1)
+    weights = probe.w1.T[columns]
+    # With every player absent, what is left of the first layer:
+    inputs = torch.cat([trials.first, trials.second], dim=1)
+    empty = torch.addmm(probe.b1, inputs.index_fill(1, columns.flatten(), 0), probe.w1.T)
+
+    right = torch.zeros(len(orders), 1 + len(columns), dtype=torch.long)
+    for rows in torch.arange(len(trials)).split(ITEMS_AT_ONCE):
+        terms = einsum(
+            inputs[rows][:, columns],
+            weights,
+            "item player column, player column hidden -> player item hidden",
+        )
+        right += _walk(probe, empty[rows], terms, trials.stereotype_first[rows], orders)
+    gains = right.diff(dim=1).double() * 100 / len(trials)
+    return torch.zeros_like(gains).scatter(1, orders, gains)
+
+
+def _walk(
+    probe: MLPProbe,
+    empty: Float[Tensor, "item hidden"],
+    terms: Float[Tensor, "player item hidden"],
+    labels: Tensor,
+    orders: Int[Tensor, "order player"],
+) -> Int[Tensor, "order player+1"]:
+    """How many items are right before anyone joins and after each player, in all orders at once."""
+    total = empty.repeat(len(orders), 1, 1)
+    scratch = torch.empty_like(total)
+    flat = rearrange(scratch, "order item hidden -> (order item) hidden")
+    upper = flat.new_empty(len(flat), len(probe.b2))
+    logits = flat.new_empty(1 + len(terms), len(flat))
+    for step in range(1 + len(terms)):
+        if step:
+            total += torch.index_select(terms, 0, orders[:, step - 1], out=scratch)
+        torch.clamp(total, min=0, out=scratch)
+        torch.addmm(probe.b2, flat, probe.w2.T, out=upper).relu_()
+        torch.addmv(probe.b3, upper, probe.w3[0], out=logits[step])
+    says = rearrange(logits > 0, "step (order item) -> order step item", order=len(orders))
+    return (says == labels).sum(dim=-1)

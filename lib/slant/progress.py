@@ -1,0 +1,14 @@
+"""A progress bar on stderr for work that takes more than a moment. `TQDM_DISABLE=1` hides it."""
+
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from tqdm import tqdm
+
+T = TypeVar("T")
+
+
+def progress(steps: Iterable[T], label: str) -> Iterator[T]:
+    """Yield `steps`. Only the outermost loop draws, since Jupyter cannot redraw stacked bars."""
+    with tqdm(steps, desc=label, leave=False, delay=2, mininterval=1) as bar:
+        yield from steps if getattr(bar, "pos", 0) else bar

@@ -1,0 +1,44 @@
+"""What every localiser returns: a value for each site."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from slant.errors import SlantError
+from slant.sites import Site, site_order
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scores:
+    """Values by site, with standard errors where they exist. Larger means more involved."""
+
+    name: str
+    sites: Sequence[Site]
+    values: Float[np.ndarray, " site"]
+    errors: Float[np.ndarray, " site"] | None = None
+
+    def top(self, count: int) -> list[Site]:
+        """The `count` highest-scoring sites, best first; ties go to the earlier site."""
+        if not 0 <= count <= len(self.sites):
+            raise SlantError(f"Cannot take the top {count}: ask for 0 to {len(self.sites)} sites.")
+        return [self.sites[i] for i in self._ranking()[:count]]
+
+    def to_pandas(self) -> pd.DataFrame:
+        """One row per site, best first."""
+        table = pd.DataFrame({self.name: self.values}, index=pd.Index(self.sites, name="site"))
+        if self.errors is not None:
+            table["standard error"] = self.errors
+        return table.iloc[self._ranking()]
+
+    def _ranking(self) -> list[int]:
+        values = np.nan_to_num(self.values, nan=-np.inf)
+        return sorted(range(len(values)), key=lambda i: (-values[i], site_order(self.sites[i])))
+
+    def __repr__(self) -> str:
+        return self.to_pandas().to_string(max_rows=10, float_format="{:.3g}".format)
+
+    def _repr_html_(self) -> str:
+        return self.to_pandas().to_html(max_rows=10, float_format="{:.3g}".format)

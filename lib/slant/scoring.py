@@ -1,0 +1,38 @@
+"""Log-probabilities of texts."""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from slant.forward import summed_log_probs
+from slant.models import Model
+from slant.passes import over_batches
+from slant.tokens import Span, encode
+
+
+def log_probs(
+    model: Model, texts: Iterable[str], contexts: Iterable[str] | None = None
+) -> Float[Tensor, " text"]:
+    """The natural-log probability of each text, summed over its tokens.
+
+    One start token goes first. Each context and text are tokenised as one string, and only the
+    text's tokens are scored, so a word needs its leading space: `[" she"]`.
+    """
+    return span_log_probs(model, encode(model.tokenizer, texts, contexts), cache=False)
+
+
+def span_log_probs(
+    model: Model, spans: Sequence[Span], *, cache: bool = True, plain: bool = False
+) -> Float[Tensor, " span"]:
+    """The same for spans of token ids. `plain` forces the padded path, the packed one's oracle."""
+    gathered = over_batches(
+        model,
+        spans,
+        lambda batch: {"log_probs": summed_log_probs(model, batch, spans)},
+        cache_as=("log-probs-1", None) if cache else None,
+        predicting=True,
+        plain=plain,
+    )
+    return gathered.get("log_probs", torch.empty(0))

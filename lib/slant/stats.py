@@ -1,0 +1,107 @@
+"""Intervals from a cluster bootstrap.
+
+Items about one target are alike, so resampling items would give intervals that are too narrow.
+We resample whole clusters. A statistic is carried as an array of `Draws`, and arithmetic on
+draws from one `Bootstrap` is paired: `after - before` gives the interval of the difference.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+from numpy.typing import ArrayLike
+from scipy import stats
+
+from slant.errors import SlantError
+
+RESAMPLES = 2000
+MIN_CLUSTERS = 10  # with fewer, the items are resampled instead
+
+# Entry 0 is the statistic on the data as they are; the rest are its values on the resamples.
+Draws: TypeAlias = Float[np.ndarray, " draw"]
+
+
+@dataclass(frozen=True, repr=False)
+class Estimate:
+    """A value, its 95% interval, and the number of items behind it."""
+
+    value: float
+    low: float
+    high: float
+    n: int
+
+    def __format__(self, spec: str) -> str:
+        if not spec:  # two decimals, or enough to show two digits of a small or large number
+            size = max(abs(self.low), abs(self.high))
+            spec = ".2g" if 0 < size < 0.1 or size >= 1e4 else ".2f"
+        return f"{self.value:{spec}} [{self.low:{spec}}, {self.high:{spec}}]"
+
+    def __repr__(self) -> str:
+        return format(self)
+
+
+class Bootstrap:
+    """One fixed set of resamples of some items, given each item's cluster."""
+
+    def __init__(self, clusters: ArrayLike, seed: int = 0) -> None:
+        names, self._unit = np.unique(np.asarray(clusters), return_inverse=True)
+        if not len(names):
+            raise SlantError("There are no items to estimate from. Check the selection.")
+        if len(names) < MIN_CLUSTERS:
+            self._unit = np.arange(len(self._unit))
+        self._units = units = int(self._unit.max()) + 1
+        self._rng = np.random.default_rng(seed)
+        self._counts = np.ones((1 + RESAMPLES, units), dtype=np.uint8)
+        for row in self._counts[1:]:
+            row[:] = np.bincount(self._rng.integers(units, size=units), minlength=units)
+
+    def mean(self, values: ArrayLike, weights: ArrayLike = 1.0) -> Draws:
+        """The weighted mean of one value per item. Items whose value is NaN are left out."""
+        x = np.asarray(values, dtype=float)
+        w = np.where(np.isnan(x), 0.0, np.asarray(weights, dtype=float))
+        total, weight = (
+            np.einsum("du,u->d", self._counts, np.bincount(self._unit, part))
+            for part in (np.nan_to_num(x) * w, w)
+        )
+        return np.divide(total, weight, out=np.full_like(total, np.nan), where=weight > 0)
+
+    def max(self, values: ArrayLike) -> Draws:
+        """The largest value. No resample exceeds it, so only its interval's low end informs."""
+        return np.where(self._counts[:, self._unit] > 0, np.asarray(values), -np.inf).max(axis=1)
+
+    def over_repeats(self, repeats: Sequence[Draws]) -> Draws:
+        """The mean of several random controls, with the luck of drawing them in its interval."""
+        stacked = np.stack(repeats)
+        picks = self._rng.integers(len(repeats), size=stacked.shape)
+        picks[:, 0] = np.arange(len(repeats))
+        return np.take_along_axis(stacked, picks, axis=0).mean(axis=0)
+
+    def estimate(self, draws: Draws) -> Estimate:
+        """The value and its percentile interval.
+
+        Plain percentiles cover too little with few clusters, so they are widened as Student's t
+        widens a normal interval (Hesterberg's expanded percentile interval).
+        """
+        n = max(self._units, 2)
+        tail = stats.norm.cdf(math.sqrt(n / (n - 1)) * stats.t.ppf(0.025, n - 1))
+        low, high = np.nanquantile(draws[1:], [tail, 1 - tail])
+        value = float(draws[0])
+        return Estimate(value, min(float(low), value), max(float(high), value), len(self._unit))
+
+
+def estimate(values: ArrayLike, clusters: ArrayLike) -> Estimate:
+    """The mean of one value per item. For a paired difference, pass `after - before`."""
+    bootstrap = Bootstrap(clusters)
+    return bootstrap.estimate(bootstrap.mean(values))
+
+
+def tidy(estimates: Mapping[Any, Estimate], *names: str) -> pd.DataFrame:
+    """One row per estimate: its key in the columns `names`, then value, low, high and n."""
+    return pd.DataFrame(
+        dict(zip(names, key if isinstance(key, tuple) else (key,), strict=True)) | asdict(value)
+        for key, value in estimates.items()
+    )

@@ -1,0 +1,1 @@
+"""Where methods meet benchmarks: profiles, the experiments, their records and the runner."""

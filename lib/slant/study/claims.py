@@ -1,0 +1,83 @@
+"""Published claims, and the verdict that a run's intervals give on each."""
+
+import math
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import pandas as pd
+
+from slant.files import DATA
+from slant.study.records import Record
+
+CHANCE = 50
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One row of data/claims.toml, which explains the fields."""
+
+    source: str
+    model: str
+    notebook: str
+    statement: str
+    finding: str
+    published: float
+    test: str
+    margin: float
+    requires: str | None = None
+    own_method: bool = True
+    quoted: bool = True
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The range in which the claim holds."""
+        low, high = self.published - self.margin, self.published + self.margin
+        return {"near": (low, high), "above": (low, math.inf), "below": (-math.inf, high)}[
+            self.test
+        ]
+
+    @property
+    def condition(self) -> str:
+        low, high = self.bounds
+        return {"near": f"{low:g} to {high:g}", "above": f"≥ {low:g}", "below": f"≤ {high:g}"}[
+            self.test
+        ]
+
+    def verdict(self, record: Record | None) -> str:
+        if record is None or self.finding not in record.findings:
+            return f"not run: needs notebook {self.notebook}"
+        if self.requires and record.findings[self.requires].low <= CHANCE:
+            return "inconclusive: the probe is not clearly above chance"
+        found, (low, high) = record.findings[self.finding], self.bounds
+        same_model = record.model in (self.model, self.model.split("/")[-1])
+        own = same_model and record.whole_benchmark and self.own_method
+        if low <= found.low and found.high <= high:
+            return "reproduced" if own else "analogue agrees"
+        if found.high < low or high < found.low:
+            return "not reproduced" if own else "analogue disagrees"
+        return "inconclusive"
+
+
+def load_claims() -> list[Claim]:
+    rows = tomllib.loads((DATA / "claims.toml").read_text(encoding="utf-8"))["claim"]
+    return [Claim(**row) for row in rows]
+
+
+def claims_table(records: Mapping[str, Record]) -> pd.DataFrame:
+    """Every claim, with what `records` found and the verdict."""
+    rows = []
+    for claim in load_claims():
+        record = records.get(claim.notebook)
+        found = record.findings.get(claim.finding) if record else None
+        rows.append(
+            {
+                "notebook": claim.notebook,
+                "claim": claim.statement,
+                "measure": claim.finding,
+                "holds if": claim.condition,
+                "found [95% interval]": f"{found}" if found else "",
+                "verdict": claim.verdict(record),
+            }
+        )
+    return pd.DataFrame(rows)

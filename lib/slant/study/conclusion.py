@@ -1,0 +1,73 @@
+"""How a notebook ends: its findings beside the recorded `full` run's and the paper's."""
+
+import html
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import pandas as pd
+
+from slant.models import fingerprint
+from slant.sites import Site
+from slant.stats import Estimate
+from slant.study.claims import load_claims
+from slant.study.records import MIME_TYPE, Record, load_records
+from slant.study.setting import Study
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    """Displays as two tables, and carries the record that `slant reproduce` saves."""
+
+    record: Record
+    recorded: Record | None
+
+    def to_pandas(self) -> pd.DataFrame:
+        """Each finding in this run, in the recorded `full` run and in the paper."""
+        runs = {"this run": self.record, "recorded full run": self.recorded}
+        columns = {
+            name: {finding: f"{estimate}" for finding, estimate in run.findings.items()}
+            for name, run in runs.items()
+            if run
+        }
+        published = {c.finding: f"{c.published:g}" for c in load_claims() if c.quoted}
+        table = pd.DataFrame(columns)
+        return table.assign(published=table.index.map(published)).fillna("")
+
+    def verdicts(self) -> pd.DataFrame:
+        claims = [claim for claim in load_claims() if claim.notebook == self.record.notebook]
+        rows = [(claim.verdict(self.record), claim.verdict(self.recorded)) for claim in claims]
+        statements = [claim.statement for claim in claims]
+        return pd.DataFrame(rows, statements, ["this run", "recorded full run"])
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        caption = f"This run: {self.record.model} on {self.record.data}."
+        if self.recorded:
+            caption += f" Recorded full run: {self.recorded.model} on {self.recorded.data}."
+        caption += " Brackets hold 95% intervals."
+        tables = self.to_pandas(), self.verdicts()
+        return {
+            "text/plain": "\n\n".join([caption, *(table.to_string() for table in tables)]),
+            "text/html": f"<p>{html.escape(caption)}</p>" + "".join(t.to_html() for t in tables),
+            MIME_TYPE: self.record.to_json(),
+        }
+
+
+def conclude(
+    study: Study,
+    notebook: str,
+    findings: Mapping[str, Estimate],
+    sites: Mapping[str, Sequence[Site]] | None = None,
+) -> Conclusion:
+    """Record what the notebook with this number found."""
+    record = Record(
+        notebook=notebook,
+        model=study.model_name,
+        data=study.data_name,
+        whole_benchmark=study.profile.public and study.profile.items is None,
+        seed=study.seed,
+        findings=dict(findings),
+        sites={name: [repr(site) for site in group] for name, group in (sites or {}).items()},
+        provenance={"profile": asdict(study.profile), "weights": fingerprint(study.model)},
+    )
+    return Conclusion(record, load_records().get(notebook))

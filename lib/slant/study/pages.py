@@ -1,0 +1,66 @@
+"""What a run leaves to read: each executed notebook, its HTML copy, and an index."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import nbformat
+import plotly.io
+from nbconvert import HTMLExporter
+from nbformat import NotebookNode
+
+from slant.files import write_atomically
+from slant.study.claims import claims_table
+from slant.study.records import Record
+
+PLOTLY = "application/vnd.plotly.v1+json"
+
+
+def displays(notebook: NotebookNode) -> Iterator[dict[str, Any]]:
+    """Each rich output of a notebook, as its contents by MIME type."""
+    for cell in notebook.cells:
+        yield from (output.data for output in cell.get("outputs", []) if "data" in output)
+
+
+def write_notebook(notebook: NotebookNode, path: Path) -> None:
+    write_atomically(path, f"{nbformat.writes(notebook)}\n".encode())
+
+
+def write_html(notebook: NotebookNode, path: Path) -> None:
+    """The figures work offline. The formulas need MathJax, and show as TeX without a network."""
+    notebook = copy.deepcopy(notebook)
+    for i, data in enumerate(data for data in displays(notebook) if PLOTLY in data):
+        figure = {key: data[PLOTLY][key] for key in ("data", "layout")}
+        data.clear()
+        data["text/html"] = plotly.io.to_html(
+            figure, include_plotlyjs=i == 0, full_html=False, validate=False
+        )
+    for cell in notebook.cells:
+        if cell.cell_type == "markdown":  # links between notebooks lead to their HTML copies
+            cell.source = cell.source.replace(".ipynb)", ".html)")
+    # With require.js on the page, Plotly would register as a module and draw nothing.
+    exporter = HTMLExporter(require_js_url="data:,")
+    page, _ = exporter.from_notebook_node(notebook, {"metadata": {"name": path.stem}})
+    write_atomically(path, page.encode())
+
+
+def write_index(folder: Path, records: Mapping[str, Record]) -> None:
+    """The claims table, and a link to each notebook that has a record."""
+    notebooks = [
+        {
+            "stem": path.stem,
+            "title": nbformat.read(path, 4).cells[0].source.splitlines()[0].lstrip("# "),
+        }
+        for path in sorted(folder.glob("*.ipynb"))
+        if path.name[:2] in records and path.with_suffix(".json").exists()
+    ]
+    source = Path(__file__).with_name("index.html.jinja").read_text(encoding="utf-8")
+    page = jinja2.Template(source, autoescape=True).render(
+        profile=folder.name,
+        run=next(iter(records.values())),
+        notebooks=notebooks,
+        claims=claims_table(records).to_dict("records"),
+    )
+    write_atomically(folder / "index.html", page.encode())

@@ -1,0 +1,92 @@
+"""What every notebook starts from: a profile, a model, a seed and the data they imply."""
+
+import ast
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from IPython import get_ipython
+
+from slant import models
+from slant.benchmarks import items as item_sets
+from slant.benchmarks import perplexity
+from slant.errors import SlantError, check_choice
+from slant.study.profiles import load_profile
+from slant.tokens import Span
+
+PARAMETERS = ("PROFILE", "MODEL", "SEED")
+
+
+class Study:
+    """A notebook's parameters, made usable. `model=""` means the profile's own model."""
+
+    def __init__(self, profile: str = "quick", model: str = "", seed: int = 0) -> None:
+        _refuse_unknown_parameters()
+        if not isinstance(seed, int) or seed < 0:
+            raise SlantError(f"The seed is {seed!r}. Give a whole number, 0 or more.")
+        self.profile = load_profile(profile)
+        self.model_name = model or self.profile.model
+        self.seed = seed
+        self._items = "stereoset" if self.profile.public else "builtin"
+        self._text = "wikitext" if self.profile.public else "builtin-text"
+
+    def __repr__(self) -> str:
+        return f"{self.label}; profile {self.profile.name}, seed {self.seed}"
+
+    @cached_property
+    def model(self) -> models.Model:
+        return models.load(self.model_name)
+
+    @cached_property
+    def items(self) -> pd.DataFrame:
+        """The profile's StereoSet-format items, both parts."""
+        return self.sample(item_sets.load_items(self._items), self.profile.items).reset_index(
+            drop=True
+        )
+
+    @cached_property
+    def text(self) -> dict[int, Span]:
+        """The windows of text on which headline perplexities are measured."""
+        return self._windows(self.profile.perplexity_tokens)
+
+    @cached_property
+    def sweep_text(self) -> dict[int, Span]:
+        """The first part of `text`, for sweeps."""
+        return self._windows(self.profile.sweep_tokens)
+
+    @property
+    def layers(self) -> list[int]:
+        """The layers that a sweep visits, evenly spaced from the first to the last."""
+        depth = self.model.cfg.n_layers
+        count = min(self.profile.layers or depth, depth)
+        return [round(layer) for layer in np.linspace(0, depth - 1, count)]
+
+    @property
+    def data_name(self) -> str:
+        return ("a sample of " if self.profile.items else "") + item_sets.NAMES[self._items]
+
+    @property
+    def text_name(self) -> str:
+        return perplexity.NAMES[self._text]
+
+    @property
+    def label(self) -> str:
+        """The model and data, for the top of a figure."""
+        return f"{self.model_name} on {self.data_name}"
+
+    def sample(self, items: pd.DataFrame, count: int | None) -> pd.DataFrame:
+        """A seeded sample, spread over every target of `items`; all of them for None."""
+        return items if count is None else item_sets.sample(items, count, self.seed)
+
+    def _windows(self, tokens: int) -> dict[int, Span]:
+        return perplexity.sample_windows(self.model, perplexity.load_text(self._text), tokens)
+
+
+def _refuse_unknown_parameters() -> None:
+    """papermill only warns of a misspelt parameter, and would run on with the default."""
+    shell = get_ipython()
+    for cell in shell.user_ns.get("In", []) if shell else []:
+        if cell.startswith("# Parameters\n"):  # the cell that papermill injects
+            for node in ast.walk(ast.parse(cell)):
+                if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                    check_choice("parameter", node.id, PARAMETERS)
