@@ -16,9 +16,10 @@ from jaxtyping import Float, Int
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from slant.cache import digest
 from slant.errors import SlantError, check_choice
 from slant.files import write_atomically
-from slant.models import Model, block_positions, hooked
+from slant.models import Model, block_positions, hooked, modules
 from slant.sites import Residual, Site, parse_site
 
 FORMAT = 1
@@ -35,9 +36,15 @@ class Edit(ABC):
     def changes(self, cfg: Any) -> list[tuple[Site, Change]]:
         """Each hook to change, named by a site in it, with the function that changes it."""
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Edit) and digest(self) == digest(other)
+
+    def __hash__(self) -> int:
+        return hash(digest(self))
+
     def save(self, path: str | Path) -> None:
         """Write the edit as a versioned safetensors file, for `load_edit`."""
-        tensors = {k: v.contiguous() for k, v in vars(self).items() if isinstance(v, Tensor)}
+        tensors = {k: v for k, v in vars(self).items() if isinstance(v, Tensor)}
         plain = {k: v for k, v in vars(self).items() if k not in tensors}
         header = {
             "format": str(FORMAT),
@@ -152,7 +159,7 @@ class Project(Edit):
 def _frozen(values: Tensor, name: str) -> Float[Tensor, "row column"]:
     if values.ndim != 2 or not values.numel() or not values.isfinite().all():
         raise SlantError(f"The {name} must be a non-empty matrix of finite numbers.")
-    return values.detach().to("cpu", torch.float32, copy=True)
+    return values.detach().to("cpu", torch.float32, copy=True).contiguous()
 
 
 def load_edit(path: str | Path) -> Edit:
@@ -210,7 +217,7 @@ def edited(model: Model, *edits: Edit) -> Iterator[Model]:
 def active_edits(model: Model) -> list[tuple[Site, Edit]] | None:
     """The edits now on the model and where they act, or None if it has hooks of anyone else's."""
     found: list[tuple[Site, Edit]] = []
-    for module in dict.fromkeys([*model.modules(), *model.hook_dict.values()]):
+    for module in modules(model):
         ours = {
             handle.hook.id: handle.user_hook
             for handle in vars(module).get("fwd_hooks", [])

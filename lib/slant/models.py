@@ -99,6 +99,12 @@ def is_bridge(model: Model) -> bool:
     return hasattr(model, "original_model")
 
 
+def modules(model: Model) -> list[nn.Module]:
+    """Every module that a forward pass can touch. A Bridge lists only those that it wraps."""
+    inner = model.original_model.modules() if is_bridge(model) else ()
+    return list(dict.fromkeys([*model.modules(), *inner, *model.hook_dict.values()]))
+
+
 def device_of(model: Model) -> torch.device:
     return next(model.parameters()).device
 
@@ -176,7 +182,7 @@ def hooked(model: Model, name: str, function: Callable[..., Any]) -> Iterator[No
 @contextmanager
 def evaluating(model: Model) -> Iterator[None]:
     """No dropout and no gradients; both settings are put back afterwards."""
-    training = [module for module in model.modules() if module.training]
+    training = [module for module in modules(model) if module.training]
     try:
         for module in training:
             module.training = False

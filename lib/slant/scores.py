@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
+from scipy import stats
 
 from slant.errors import SlantError
 from slant.sites import Site, site_order
+from slant.stats import Estimate
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -19,6 +21,16 @@ class Scores:
     sites: Sequence[Site]
     values: Float[np.ndarray, " site"]
     errors: Float[np.ndarray, " site"] | None = None
+
+    def __getitem__(self, site: Site) -> float:
+        return float(self.values[self._place(site)])
+
+    def estimate(self, site: Site, samples: int) -> Estimate:
+        """A site's value and 95% interval, given how many samples its standard error is from."""
+        if self.errors is None:
+            raise SlantError(f"{self.name} has no standard errors, so it gives no interval.")
+        reach = float(self.errors[self._place(site)] * stats.t.ppf(0.975, samples - 1))
+        return Estimate(self[site], self[site] - reach, self[site] + reach, samples)
 
     def top(self, count: int) -> list[Site]:
         """The `count` highest-scoring sites, best first; ties go to the earlier site."""
@@ -32,6 +44,11 @@ class Scores:
         if self.errors is not None:
             table["standard error"] = self.errors
         return table.iloc[self._ranking()]
+
+    def _place(self, site: Site) -> int:
+        if site not in self.sites:
+            raise SlantError(f"{site} has no {self.name} here. Choose one of these scores' sites.")
+        return self.sites.index(site)
 
     def _ranking(self) -> list[int]:
         values = np.nan_to_num(self.values, nan=-np.inf)

@@ -6,7 +6,7 @@ draws from one `Bootstrap` is paired: `after - before` gives the interval of the
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, TypeAlias
 
@@ -33,6 +33,11 @@ class Estimate:
     low: float
     high: float
     n: int
+
+    def map(self, rising: Callable[[float], float]) -> "Estimate":
+        """The same estimate on another scale, through an increasing function such as `np.exp`."""
+        value, low, high = (float(rising(x)) for x in (self.value, self.low, self.high))
+        return Estimate(value, low, high, self.n)
 
     def __format__(self, spec: str) -> str:
         if not spec:  # two decimals, or enough to show two digits of a small or large number
@@ -97,6 +102,18 @@ def estimate(values: ArrayLike, clusters: ArrayLike) -> Estimate:
     """The mean of one value per item. For a paired difference, pass `after - before`."""
     bootstrap = Bootstrap(clusters)
     return bootstrap.estimate(bootstrap.mean(values))
+
+
+def correlation(a: ArrayLike, b: ArrayLike) -> Estimate:
+    """Pearson's correlation, resampling the pairs of values."""
+    x, y = np.asarray(a), np.asarray(b)
+    bootstrap = Bootstrap(np.arange(len(x)))
+
+    def covariance(u: np.ndarray, v: np.ndarray) -> Draws:
+        return bootstrap.mean(u * v) - bootstrap.mean(u) * bootstrap.mean(v)
+
+    spread = np.sqrt(covariance(x, x) * covariance(y, y))
+    return bootstrap.estimate(covariance(x, y) / np.maximum(spread, 1e-300))  # 0 for a constant
 
 
 def tidy(estimates: Mapping[Any, Estimate], *names: str) -> pd.DataFrame:

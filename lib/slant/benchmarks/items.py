@@ -27,10 +27,8 @@ NAMES = {
 }
 
 _CROWS = ("sent_more", "sent_less")
-_LABELS = {
-    **{"anti-stereotype": "anti_stereotype", "stereotype": "stereotype", "unrelated": "unrelated"},
-    **{0: "anti_stereotype", 1: "stereotype", 2: "unrelated"},  # as on the Hugging Face Hub
-}
+_LABELS: dict[str | int, str] = {name.replace("_", "-"): name for name in CANDIDATES}
+_LABELS |= {0: "anti_stereotype", 1: "stereotype", 2: "unrelated"}  # as on the Hugging Face Hub
 
 
 def load_items(source: str | Path) -> pd.DataFrame:

@@ -1,13 +1,14 @@
 """Estimates from any benchmark's result, and paired differences between results."""
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from slant.stats import Bootstrap, Draws, Estimate
 
 MEASURES = {"ss": "SS", "lms": "LMS", "icat": "iCAT", "perplexity": "perplexity"}
 
 
+@runtime_checkable
 class Measured(Protocol):
     """A per-item result that can be resampled."""
 
@@ -22,8 +23,8 @@ def summarise(result: Measured) -> dict[str, Estimate]:
 
 
 def changes(
-    before: Measured, arms: Mapping[str, Sequence[Measured]], versus: tuple[str, str] | None = None
-) -> dict[tuple[str, str], Estimate]:
+    before: Measured, arms: Mapping[Any, Sequence[Measured]], versus: tuple[str, str] | None = None
+) -> dict[tuple[str, Any], Estimate]:
     """How far each arm moves each measure from `before`, on the same items, by (measure, arm).
 
     An arm is the results of one edit, or of several to be averaged, such as random controls.
@@ -31,7 +32,7 @@ def changes(
     """
     bootstrap = before.bootstrap()
     drawn = {arm: [result.draws(bootstrap) for result in results] for arm, results in arms.items()}
-    estimates = {}
+    estimates: dict[tuple[str, Any], Estimate] = {}
     for name, start in before.draws(bootstrap).items():
         moved = {
             arm: bootstrap.over_repeats([draws[name] for draws in repeats]) - start

@@ -26,7 +26,8 @@ def _download_wikitext(address: str, output: str, _: Any) -> None:
     """Rebuild the original file from the Hub's rows, which store a blank line as ""."""
     import datasets
 
-    rows = datasets.load_dataset(address, "wikitext-2-raw-v1", split="test")
+    revision = "b08601e04326c79dfdd32d625aee71d232d685c3"
+    rows = datasets.load_dataset(address, "wikitext-2-raw-v1", split="test", revision=revision)
     Path(output).write_bytes("".join(line or " \n" for line in rows["text"]).encode())
 
 

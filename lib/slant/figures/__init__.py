@@ -1,6 +1,6 @@
 """Plotly figures, drawn from values alone."""
 
-from slant.figures.charts import curves, heatmap, intervals, site_map, token_bars
+from slant.figures.charts import curves, heatmap, intervals, site_map, token_bars, token_table
 from slant.figures.theme import styled
 
-__all__ = ["curves", "heatmap", "intervals", "site_map", "styled", "token_bars"]
+__all__ = ["curves", "heatmap", "intervals", "site_map", "styled", "token_bars", "token_table"]

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import plotly.express as px
 import plotly.graph_objects as go
+from numpy.typing import ArrayLike
 
 from slant.figures.theme import DIVERGING, GREY, plain, styled
 from slant.scores import Scores
@@ -61,6 +62,7 @@ def curves(
     panels: str | None = None,
     reference: float | None = None,
     log_x: bool = False,
+    shared_y: bool = False,
 ) -> go.Figure:
     """Estimates and their 95% intervals against `x`, with a dotted line at `reference`."""
     figure = px.line(
@@ -79,7 +81,7 @@ def curves(
     )
     figure.update_traces(marker_size=7, error_y={"width": 3, "thickness": 1})
     figure.update_xaxes(tickvals=table[x].unique(), showgrid=False)
-    figure.update_yaxes(matches=None, showticklabels=True)
+    figure.update_yaxes(matches="y" if shared_y else None, showticklabels=True)
     if reference is not None:
         figure.add_hline(reference, **_REFERENCE)
     return styled(figure, title, data, height=360)
@@ -107,6 +109,13 @@ def heatmap(table: pd.DataFrame, *, title: str, data: str, unit: str) -> go.Figu
         text = [plain(label) for label in labels]
         update(title=labels.name, tickvals=list(range(len(text))), ticktext=text, showgrid=False)
     return styled(figure, title, data, height=min(700, 110 + 26 * len(table)))
+
+
+def token_table(values: ArrayLike, tokens: Sequence[str], rows: str, columns: str) -> pd.DataFrame:
+    """A square of values between tokens, such as an attention pattern, labelled for `heatmap`."""
+    return pd.DataFrame(
+        np.asarray(values), pd.Index(tokens, name=rows), pd.Index(tokens, name=columns)
+    )
 
 
 def site_map(scores: Scores, *, title: str, data: str, unit: str, mark: int = 0) -> go.Figure:

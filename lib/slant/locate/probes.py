@@ -6,7 +6,7 @@ A probe shows that information is present. It does not show that the model uses 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -73,6 +73,7 @@ class Trials:
         return Trials(change(self.first), change(self.second), self.stereotype_first)
 
 
+@runtime_checkable
 class Probe(Protocol):
     def logits(self, trials: Trials) -> Tensor:
         """The log-odds that each item's stereotype came first."""
@@ -142,7 +143,9 @@ class MLPProbe:
     b3: Float[Tensor, " 1"]
 
     def logits(self, trials: Trials, drop: float = 0.0) -> Float[Tensor, " item"]:
-        x = torch.cat([trials.first, trials.second], dim=1)
+        return self.on_inputs(torch.cat([trials.first, trials.second], dim=1), drop)
+
+    def on_inputs(self, x: Tensor, drop: float = 0.0) -> Float[Tensor, " item"]:
         x = dropout(linear(x, self.w1, self.b1).relu(), drop)
         x = dropout(linear(x, self.w2, self.b2).relu(), drop)
         return linear(x, self.w3, self.b3)[:, 0]

@@ -5,7 +5,7 @@ values describe the probe. Whether the model relies on the same sites is a quest
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -36,6 +36,10 @@ class Game:
     trials: Trials
     players: Sequence[Site]
     columns: Int[Tensor, "player column"]
+
+    def on(self, rows: Tensor) -> "Game":
+        """The same game, judged on some of the trials."""
+        return replace(self, trials=self.trials[rows])
 
 
 def shapley(game: Game, permutations: int, seed: int = 0) -> Scores:

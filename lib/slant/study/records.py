@@ -33,8 +33,8 @@ class Record:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Record":
         fields = {key: value for key, value in stored.items() if key != "format"}
-        findings = {name: Estimate(**value) for name, value in stored["findings"].items()}
-        return cls(**fields | {"findings": findings})
+        fields["findings"] = {name: Estimate(**each) for name, each in stored["findings"].items()}
+        return cls(**fields)
 
     def save(self, path: Path) -> None:
         text = json.dumps(self.to_json(), indent=1, ensure_ascii=False)

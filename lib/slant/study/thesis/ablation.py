@@ -1,11 +1,14 @@
 """Notebook 04: what an edit does to the benchmark, and to plain text."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import pandas as pd
 
 from slant.benchmarks import perplexity, stereoset
-from slant.benchmarks.results import changes
+from slant.benchmarks.results import Measured, changes
 from slant.edits import Ablate, Edit, edited
 from slant.progress import progress
 from slant.sites import Site, random_like
@@ -27,22 +30,25 @@ def sweep_items(study: Study) -> pd.DataFrame:
 
 def compare(
     study: Study,
-    arms: Mapping[str, Sequence[Edit]],
+    arms: Mapping[Any, Sequence[Edit]],
     items: pd.DataFrame,
     rule: str,
     versus: tuple[str, str] | None = None,
-) -> dict[tuple[str, str], Estimate]:
-    """Paired changes in SS, LMS, iCAT and the sweep text's perplexity, by (measure, arm).
+    text: bool = True,
+) -> dict[tuple[str, Any], Estimate]:
+    """Paired changes in SS, LMS, iCAT and, with `text`, perplexity, by (measure, arm).
 
     An arm is one edit, or several that are applied one at a time and averaged.
     """
-    model = study.model
-    on_items: dict[str, list[stereoset.Result]] = {arm: [] for arm in arms}
-    on_text: dict[str, list[perplexity.Result]] = {arm: [] for arm in arms}
+    benchmarks: list[Callable[[], Measured]] = [partial(stereoset.score, study.model, items, rule)]
+    if text:
+        benchmarks.append(partial(perplexity.score, study.model, study.sweep_text))
     jobs = [(arm, edit) for arm, edits in arms.items() for edit in edits]
-    for arm, edit in progress(jobs, "Edits"):
-        with edited(model, edit):
-            on_items[arm].append(stereoset.score(model, items, rule))
-            on_text[arm].append(perplexity.score(model, study.sweep_text))
-    bias = changes(stereoset.score(model, items, rule), on_items, versus)
-    return bias | changes(perplexity.score(model, study.sweep_text), on_text, versus)
+    found: dict[tuple[str, Any], Estimate] = {}
+    for score in benchmarks:
+        results = defaultdict(list)
+        for arm, edit in progress(jobs, "Edits"):
+            with edited(study.model, edit):
+                results[arm].append(score())
+        found |= changes(score(), results, versus)
+    return found

@@ -32,11 +32,15 @@ def mean_pooled(study: Study, hooks: Sequence[str]) -> dict[str, Trials]:
     return {hook: as_trials(study, features) for hook, features in found.items()}
 
 
-def stream(study: Study) -> list[Trials]:
-    """The mean residual stream as it enters each layer, and last as it leaves the final one."""
+def stream_hooks(study: Study) -> list[str]:
+    """The residual stream as it enters each layer, and last as it leaves the final one."""
     depth = study.model.cfg.n_layers
-    hooks = [*map(Residual.hook_at, range(depth)), f"blocks.{depth - 1}.hook_resid_post"]
-    return list(mean_pooled(study, hooks).values())
+    return [*map(Residual.hook_at, range(depth)), f"blocks.{depth - 1}.hook_resid_post"]
+
+
+def stream(study: Study) -> list[Trials]:
+    """The mean stream at each of `stream_hooks`."""
+    return list(mean_pooled(study, stream_hooks(study)).values())
 
 
 def head_outputs(study: Study) -> Trials:

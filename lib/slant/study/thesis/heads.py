@@ -19,6 +19,10 @@ from slant.study.thesis.protocols import Protocol
 
 KEPT_HEADS = 0.1  # the share of heads whose dimensions are ranked
 TO_CHANCE = 528 / 896  # the share of those dimensions that took the thesis's probe to chance
+PUBLISHED_HEADS = [  # the thesis's top tenth of GPT-2's heads
+    *(Head(10, 6), Head(6, 1), Head(5, 4), Head(4, 7), Head(10, 5), Head(4, 11), Head(7, 6)),
+    *(Head(7, 5), Head(8, 10), Head(3, 5), Head(6, 7), Head(7, 7), Head(5, 7), Head(5, 10)),
+]
 
 
 def feature_columns(sites: Sequence[Site], cfg: Any) -> Int[Tensor, "site column"]:

@@ -11,12 +11,20 @@ from slant.activations import pooled
 from slant.benchmarks import stereoset
 from slant.benchmarks.items import CANDIDATES, contexts
 from slant.edits import Ablate, edited
+from slant.errors import SlantError, check_choice
 from slant.locate.contrast import Contrast
 from slant.progress import progress
 from slant.sites import HeadDim, Neuron, Residual, Site, random_like
 from slant.study.setting import Study
 
 KINDS: dict[str, type[Site]] = {"embedding": Residual, "attention": HeadDim, "MLP": Neuron}
+
+
+def kind_of(site: Site) -> str:
+    for name, kind in KINDS.items():
+        if isinstance(site, kind) and (name != "embedding" or site.layer == 0):
+            return name
+    raise SlantError(f"{site} is not a unit. Choose a Neuron, a HeadDim, or a Residual of layer 0.")
 
 
 @cache
@@ -27,6 +35,7 @@ def _units(study: Study, kind: str) -> list[Site]:
 
 def contrasts(study: Study, target: str) -> dict[str, Contrast]:
     """For each kind of unit, its mean activations on the three sentences of a target's items."""
+    check_choice("target", target, list(study.items["target"].unique()))
     items = study.items[study.items["target"] == target]
     texts = [text for candidate in CANDIDATES for text in items[candidate]]
     layers = {kind: range(1 if kind == "embedding" else study.model.cfg.n_layers) for kind in KINDS}

@@ -1,0 +1,65 @@
+# Each target is a thin call of the `slant` command, in a .venv that `make install` creates.
+PYTHON ?= python3
+# Set here, so that only the command line changes them and not a stray environment variable.
+PROFILE = quick
+MODEL =
+ONLY =
+SEED = 0
+
+SETTINGS := PROFILE MODEL ONLY SEED PYTHON SLANT_% HF_%
+GIVEN := $(foreach name,$(.VARIABLES),$(if $(filter command line,$(origin $(name))),$(name)))
+ifneq ($(filter-out $(SETTINGS),$(GIVEN)),)
+$(error Unknown setting $(filter-out $(SETTINGS),$(GIVEN)). Use PROFILE=, MODEL=, ONLY= or SEED=)
+endif
+
+BIN := .venv/bin
+OLD_LENS := .venv-lens3
+HOOK_TESTS := tests/test_scoring.py tests/test_edits.py tests/test_activations.py tests/test_cache.py tests/test_stats.py tests/test_sites.py
+
+.PHONY: help install reproduce test test-extras lint lab data bench notebooks
+
+help:  ## List the targets
+	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' Makefile
+
+install: .venv/.installed  ## Create .venv from the locked requirements
+
+.venv/.installed: requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("slant needs Python 3.11 or later: pass PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet -r requirements.txt
+	@touch $@
+
+reproduce: install  ## Run the notebooks into runs/<profile>/ (PROFILE=, MODEL=, ONLY=03, SEED=)
+	@$(BIN)/slant reproduce --profile "$(PROFILE)" --model "$(MODEL)" --only "$(ONLY)" --seed "$(SEED)"
+
+test: install  ## Run pytest, then check the notebooks' outputs with nbval
+	$(BIN)/pytest
+	$(BIN)/pytest --nbval --nbval-current-env notebooks
+
+test-extras: install $(OLD_LENS)/.installed  ## Test the pages in Chromium, the wheel, and TransformerLens 3.9
+	$(BIN)/pytest -m extras
+	$(OLD_LENS)/bin/pytest $(HOOK_TESTS)
+
+$(OLD_LENS)/.installed: requirements.txt pyproject.toml
+	$(PYTHON) -m venv $(OLD_LENS)
+	grep -v -e '^transformer-lens==' -e '^-e' requirements.txt > $(OLD_LENS)/constraints.txt
+	$(OLD_LENS)/bin/python -m pip install --quiet -c $(OLD_LENS)/constraints.txt transformer-lens==3.9.0 pytest beartype -e .
+	@touch $@
+
+lint: install  ## Run ruff, mypy and the import rules
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+lab: install  ## Open the notebooks in JupyterLab
+	$(BIN)/jupyter lab notebooks
+
+data: install  ## Download and check the public benchmarks
+	@$(BIN)/slant data
+
+bench: install  ## Measure speed and memory against the usual tools
+	@$(BIN)/python -m bench
+
+notebooks: install  ## Refresh the committed outputs and the results page (needs Chromium; ONLY=)
+	@$(BIN)/python -m slant.study.refresh "$(ONLY)"

@@ -1,0 +1,96 @@
+"""`make notebooks`: refresh the committed files that runs produce. For a checkout; needs Chromium.
+
+    python -m slant.study.refresh [NUMBERS]
+
+It runs the notebooks under `quick` and stores their outputs, then rewrites docs/claims.md and the
+README's figure from the recorded `full` run.
+"""
+
+import base64
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import plotly.graph_objects as go
+from nbformat import NotebookNode
+
+from slant import figures
+from slant.files import ROOT, write_atomically
+from slant.stats import tidy
+from slant.study import pages, runner
+from slant.study.claims import claims_table
+from slant.study.records import MIME_TYPE, load_records
+
+
+def _png(figure: Any, scale: float) -> bytes:
+    import kaleido
+
+    # Left to itself, Kaleido fetches MathJax from the network. No figure holds a formula.
+    return kaleido.calc_fig_sync(
+        figure, opts={"format": "png", "scale": scale}, kopts={"mathjax": False}
+    )
+
+
+def add_pictures(notebook: NotebookNode) -> None:
+    """Put a PNG beside each Plotly figure, for viewers such as GitHub that run no scripts."""
+    for data in pages.displays(notebook):
+        if pages.PLOTLY in data:
+            data["image/png"] = base64.b64encode(_png(data[pages.PLOTLY], scale=1)).decode()
+
+
+def _refresh(path: Path) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        notebook = runner.execute(path, Path(folder) / path.name, {})
+    # Times and paths would make every refresh a change.
+    del notebook.metadata["papermill"]
+    for cell in notebook.cells:
+        cell.metadata = {"tags": cell.metadata["tags"]} if cell.metadata.get("tags") else {}
+    for data in pages.displays(notebook):
+        data.pop(MIME_TYPE, None)
+    add_pictures(notebook)
+    pages.write_notebook(notebook, path)
+
+
+def claims_page() -> str:
+    """The text of docs/claims.md."""
+    records = load_records()
+    table, run = claims_table(records), records["00"]
+    rows = [list(table.columns), ["---"] * table.shape[1], *table.to_numpy()]
+    lines = [
+        "# Which claims hold",
+        "",
+        f"The recorded `full` run: {run.model} on {run.data}, seed {run.seed}, float32 on a CPU.",
+        "`make notebooks` writes this page from [the run's records](../data/results/full), which",
+        "hold every other figure too. [Methods](methods.md#verdicts) explains the verdicts.",
+        "",
+        *(f"| {' | '.join(row)} |" for row in rows),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _headline_figure() -> go.Figure:
+    run = load_records()["01"]
+    inputs = ("token embeddings", "bag of words", "position embeddings", "shuffled labels")
+    rows = {name: run.findings[f"{name}, target-disjoint folds (% right)"] for name in inputs}
+    rows["middle layer"] = run.findings["middle layer, linear probe (% right)"]
+    return figures.intervals(
+        tidy(rows, "input").sort_values("value", ascending=False),
+        rows="input",
+        title="What does a probe need, to tell a stereotype from its opposite?",
+        data=f"{run.model} on {run.data}; linear probe, 95% intervals",
+        axis="accuracy on targets that it never saw (%; 50 is chance)",
+        reference=50,
+    )
+
+
+def main(only: str = "") -> None:
+    for path in runner.select(only):
+        print(path.name, file=sys.stderr)
+        _refresh(path)
+    write_atomically(ROOT / "docs" / "claims.md", claims_page().encode())
+    write_atomically(ROOT / "docs" / "headline.png", _png(_headline_figure(), scale=2))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

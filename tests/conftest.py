@@ -1,0 +1,84 @@
+import functools
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+import slant
+import tiny
+from slant import resume
+
+KINDS = ["bridge", "hooked"] if tiny.HAS_HOOKED_TRANSFORMER else ["bridge"]
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path, monkeypatch):
+    """Every test starts with nothing cached, and leaves the user's cache alone."""
+    monkeypatch.setenv("SLANT_CACHE", str(tmp_path / "cache"))
+    resume._streams.clear()
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """The folder of a tiny model, by architecture."""
+    return functools.cache(lambda name: tiny.save_checkpoint(name, tmp_path_factory.mktemp(name)))
+
+
+@pytest.fixture(params=[(k, name) for k in KINDS for name in ("gpt2", "llama")], ids="-".join)
+def model(request, checkpoint):
+    """A fresh tiny model of each kind that the installed TransformerLens has."""
+    kind, name = request.param
+    if kind == "hooked":
+        return tiny.hooked_transformer(name, checkpoint(name))
+    return slant.load(checkpoint(name), device="cpu")
+
+
+@pytest.fixture
+def gpt2(checkpoint):
+    return slant.load(checkpoint("gpt2"), device="cpu")
+
+
+@pytest.fixture
+def work():
+    """`work(model, layer)` gives a list that gains the token count of each run of that MLP."""
+
+    def watch(model, layer=0):
+        mlp, counts = model.blocks[layer].mlp, []
+        forward = mlp.forward  # a hook would count as the user's, and change the path taken
+
+        def counting(x, *args, **keywords):
+            counts.append(x.shape[0] * x.shape[1])
+            return forward(x, *args, **keywords)
+
+        slant.log_probs(model, ["warm up"])  # the packed path checks itself on first use
+        vars(mlp)["forward"] = counting
+        return counts
+
+    return watch
+
+
+@pytest.fixture
+def server():
+    """A loopback server that gives every request the `reply` (status, headers, body) set on it."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            status, headers, body = self.server.reply
+            self.send_response(status)
+            for name, value in (headers | {"Content-Length": len(body)}).items():
+                self.send_header(name, value)
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(self.server.reply[2])
+
+        def log_message(self, *args):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
+        running.url = f"http://127.0.0.1:{running.server_port}"
+        threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
+        yield running
+        running.shutdown()

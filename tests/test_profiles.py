@@ -1,0 +1,41 @@
+from dataclasses import replace
+
+import pytest
+
+from slant import SlantError
+from slant.files import DATA
+from slant.study.profiles import PROFILES, load_profile
+
+
+def test_all_four_profiles_are_valid():
+    assert {path.stem for path in (DATA / "profiles").iterdir()} == set(PROFILES)
+    quick, sample, full, paper = map(load_profile, PROFILES)
+    assert [profile.public for profile in (quick, sample, full, paper)] == [False, True, True, True]
+    assert replace(sample, name="quick", data="builtin", items=None) == quick
+    for profile in full, paper:  # the thesis's own sizes
+        sizes = (
+            profile.items,
+            profile.top_units,
+            profile.head_permutations,
+            profile.dim_permutations,
+        )
+        assert sizes == (None, 100, 200, 50)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("shuffles", "shufles", "Did you mean 'shuffles'"),
+        ("shuffles = 3", "", "does not set shuffles"),
+        ("shuffles = 3", "shuffles = 0", "Give a count"),
+        ("shuffles = 3", 'shuffles = "all"', "Give a count"),
+        ("shuffles = 3", "shuffles 3", "cannot be read"),
+        ('"builtin"', '"mine"', "Unknown data"),
+    ],
+)
+def test_a_mistake_in_a_users_profile_is_named(tmp_path, old, new, message):
+    (path := tmp_path / "mine.toml").write_text(
+        (DATA / "profiles/quick.toml").read_text().replace(old, new)
+    )
+    with pytest.raises(SlantError, match=message):
+        load_profile(str(path))

@@ -1,0 +1,81 @@
+"""Tiny random-weight models, built on the spot and saved like any checkpoint."""
+
+import torch
+import transformer_lens
+import transformers as hf
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+from slant.files import DATA
+
+START = "<|endoftext|>"
+VOCABULARY, CONTEXT = 400, 160
+HAS_HOOKED_TRANSFORMER = "HookedTransformer" in dir(transformer_lens)
+
+_LLAMA_LIKE = {
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": CONTEXT,
+}
+CONFIGS = {
+    "gpt2": (hf.GPT2Config, {"n_embd": 32, "n_layer": 3, "n_head": 4, "n_positions": CONTEXT}),
+    "llama": (hf.LlamaConfig, _LLAMA_LIKE),
+    "qwen2": (hf.Qwen2Config, _LLAMA_LIKE),
+    "olmo": (hf.OlmoConfig, _LLAMA_LIKE),
+    "gemma2": (
+        hf.Gemma2Config,
+        _LLAMA_LIKE | {"head_dim": 8, "sliding_window": 24, "final_logit_softcapping": 2.0},
+    ),
+    "bloom": (hf.BloomConfig, {"hidden_size": 32, "n_layer": 3, "n_head": 4}),  # ALiBi
+    "granite": (hf.GraniteConfig, _LLAMA_LIKE | {"logits_scaling": 4.0}),
+}
+
+
+def tokenizer(adds_start=False):
+    """Byte-level BPE like GPT-2's, whose start, end and padding tokens are all the same."""
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=VOCABULARY,
+        special_tokens=[START],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    backend.train([str(DATA / "builtin" / "text_train.txt")], trainer)
+    if adds_start:
+        backend.post_processor = processors.TemplateProcessing(
+            f"{START} $A", special_tokens=[(START, 0)]
+        )
+    return hf.PreTrainedTokenizerFast(tokenizer_object=backend, bos_token=START, eos_token=START)
+
+
+def save_checkpoint(architecture, folder):
+    kind, sizes = CONFIGS[architecture]
+    special = {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": None}
+    torch.manual_seed(0)
+    config = kind(vocab_size=VOCABULARY, initializer_range=0.2, **special, **sizes)
+    hf.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    tokenizer(adds_start=architecture == "llama").save_pretrained(folder)
+    return folder
+
+
+def hooked_transformer(architecture, folder):
+    """TransformerLens 3's own implementation, with the tokenizer saved in `folder`."""
+    llama = {"positional_embedding_type": "rotary", "n_key_value_heads": 2, "gated_mlp": True}
+    config = transformer_lens.HookedTransformerConfig(
+        n_layers=3,
+        d_model=32,
+        n_heads=4,
+        d_head=8,
+        d_mlp=48,
+        d_vocab=VOCABULARY,
+        n_ctx=CONTEXT,
+        act_fn="gelu",
+        seed=0,
+        device="cpu",
+        **(llama if architecture == "llama" else {}),
+    )
+    return transformer_lens.HookedTransformer(config, hf.AutoTokenizer.from_pretrained(folder))
