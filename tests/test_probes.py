@@ -20,7 +20,9 @@ def toy(signal, items=600):
     return Trials.of(stereotype + signal, anti)
 
 
-@pytest.mark.parametrize("fit", [fit_linear, fit_small_mlp], ids=["linear", "MLP"])
+@pytest.mark.parametrize(
+    "fit", [fit_linear, fit_small_mlp, partial(fit_small_mlp, both_orders=True)]
+)
 def test_a_probe_finds_a_signal_and_shuffled_labels_give_chance(fit):
     trials, split = toy(3 * torch.eye(20)[0]), folds(range(600), 3, seed=0)
     assert cross_validate(fit, trials, split).mean() > 0.93

@@ -1,6 +1,7 @@
 """The charts that the notebooks share. Tables of estimates come from `stats.tidy`."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ import plotly.express as px
 import plotly.graph_objects as go
 from numpy.typing import ArrayLike
 
-from slant.figures.theme import DIVERGING, GREY, plain, styled
+from slant.figures.theme import BLUE, GREY, ORANGE, plain, styled
 from slant.scores import Scores
 
 _REFERENCE = {"line": {"color": GREY, "dash": "dot", "width": 1}, "opacity": 1}
@@ -27,28 +28,24 @@ def intervals(
     log: bool = False,
 ) -> go.Figure:
     """A dot and its 95% interval for each of `rows`, with a dotted line at `reference`."""
+    placed, ticks = _placed(table, rows, list(table[rows].unique()), colour, spread=0.6)
     figure = px.scatter(
-        _with_whiskers(table),
+        placed,
         x="value",
-        y=rows,
-        color=colour,
-        symbol=colour,
-        facet_col=panels,
-        facet_col_spacing=0.05,
-        log_x=log,
+        y="place",
         error_x="above",
         error_x_minus="below",
-        hover_data={"value": ":.3g", "low": ":.3g", "high": ":.3g", "n": True},
+        log_x=log,
+        **_grouping(rows, colour, panels),
     )
     figure.update_traces(marker_size=9, error_x={"width": 0, "thickness": 2})
-    figure.update_layout(scattermode="group", scattergap=0.5)
-    order = [plain(row) for row in table[rows].unique()]
-    figure.update_yaxes(title=None, showgrid=False, type="category", categoryarray=order)
-    figure.update_yaxes(range=[len(order) - 0.5, -0.5]).update_xaxes(title=axis, matches=None)
+    count = len(ticks["tickvals"])
+    figure.update_yaxes(ticks, title=None, range=[count - 0.5, -0.5])
+    figure.update_xaxes(title=axis, matches=None, dtick=1 if log else None)
     if reference is not None:
         figure.add_vline(reference, **_REFERENCE)
     per_row = 22 + 14 * (table[colour].nunique() if colour else 1)
-    return styled(figure, title, data, height=90 + per_row * len(order))
+    return styled(figure, title, data, height=100 + per_row * count)
 
 
 def curves(
@@ -61,45 +58,57 @@ def curves(
     colour: str | None = None,
     panels: str | None = None,
     reference: float | None = None,
-    log_x: bool = False,
     shared_y: bool = False,
 ) -> go.Figure:
-    """Estimates and their 95% intervals against `x`, with a dotted line at `reference`."""
+    """Estimates and their 95% intervals at each value of `x`, which are spaced evenly."""
+    placed, ticks = _placed(table, x, sorted(table[x].unique()), colour, spread=0.4)
     figure = px.line(
-        _with_whiskers(table),
-        x=x,
+        placed,
+        x="place",
         y="value",
-        color=colour,
-        symbol=colour,
-        facet_col=panels,
-        facet_col_spacing=0.08,
-        log_x=log_x,
-        markers=True,
         error_y="above",
         error_y_minus="below",
+        markers=True,
         labels={"value": axis},
+        **_grouping(x, colour, panels),
     )
-    figure.update_traces(marker_size=7, error_y={"width": 3, "thickness": 1})
-    figure.update_xaxes(tickvals=table[x].unique(), showgrid=False)
+    figure.update_traces(marker_size=7, error_y={"width": 0, "thickness": 1})
+    figure.update_xaxes(ticks, title=plain(x), tickangle=0)
     figure.update_yaxes(matches="y" if shared_y else None, showticklabels=True)
     if reference is not None:
         figure.add_hline(reference, **_REFERENCE)
     return styled(figure, title, data, height=360)
 
 
-def _with_whiskers(table: pd.DataFrame) -> pd.DataFrame:
+def _placed(
+    table: pd.DataFrame, along: str, order: list[Any], colour: str | None, spread: float
+) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """Each estimate's whiskers and place on an axis, where colours stand apart; and its ticks."""
+    place = table[along].map(order.index).astype(float)
+    if colour:
+        codes, names = pd.factorize(table[colour])
+        place += spread * ((codes + 0.5) / len(names) - 0.5)
     table = table.map(lambda cell: plain(cell) if isinstance(cell, str) else cell)
-    return table.assign(above=table["high"] - table["value"], below=table["value"] - table["low"])
+    whiskers = {"above": table["high"] - table["value"], "below": table["value"] - table["low"]}
+    ticks = {"tickvals": list(range(len(order))), "ticktext": list(map(plain, order))}
+    return table.assign(place=place, **whiskers), ticks | {"showgrid": False}
+
+
+def _grouping(along: str, colour: str | None, panels: str | None) -> dict[str, Any]:
+    hover = {"place": False, along: True, "value": ":.3g", "low": ":.3g", "high": ":.3g", "n": True}
+    facets = {"facet_col": panels, "facet_col_spacing": 0.07}
+    return {"color": colour, "symbol": colour, "hover_data": hover, **facets}
 
 
 def heatmap(table: pd.DataFrame, *, title: str, data: str, unit: str) -> go.Figure:
-    """Signed values, white at zero. The table's index and columns name the axes."""
+    """A grid of values, white at zero. The table's index and columns name the axes."""
     reach = float(np.nanmax(np.abs(table.to_numpy()))) or 1.0
+    signed = bool((table < 0).any(axis=None))
     cells = go.Heatmap(
         z=table.to_numpy(),
-        zmin=-reach,
+        zmin=-reach if signed else 0,
         zmax=reach,
-        colorscale=DIVERGING,
+        colorscale=[BLUE, "white", ORANGE] if signed else ["white", ORANGE],
         colorbar={"title": {"text": unit, "side": "right"}, "thickness": 14},
         xgap=1,
         ygap=1,

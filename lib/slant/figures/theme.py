@@ -7,7 +7,7 @@ import plotly.graph_objects as go
 
 # Okabe and Ito's palette, less the yellow, which is faint on white.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
-DIVERGING = [(0.0, "#0072B2"), (0.5, "#FFFFFF"), (1.0, "#D55E00")]
+BLUE, ORANGE = COLOURS[:2]
 GREY, GRID = "#666666", "#E8E8E8"
 WIDTH = 820
 
@@ -20,10 +20,13 @@ def plain(text: object) -> str:
 def styled(figure: go.Figure, title: str, data: str, height: int = 400) -> go.Figure:
     """Give `figure` the theme, its title, and under that the model and data behind it."""
     axis = {"gridcolor": GRID, "zeroline": False, "automargin": True, "exponentformat": "power"}
+    axis |= {"title": {"font": {"size": 13}, "standoff": 10}, "ticklabelstandoff": 4}
     template = go.layout.Template(layout={"colorway": COLOURS, "xaxis": axis, "yaxis": axis})
     caption = [plain(line) for line in textwrap.wrap(data, 125)]
     top = 70 + 16 * len(caption) + (20 if figure.layout.annotations else 0)
+    groups = list(dict.fromkeys(trace.legendgroup for trace in figure.data))
     figure.update_layout(
+        showlegend=len(groups) > 1,
         template=template,
         width=WIDTH,
         height=height + top,
@@ -36,12 +39,11 @@ def styled(figure: go.Figure, title: str, data: str, height: int = 400) -> go.Fi
             "yanchor": "bottom",
         },
         legend={"title": None, "orientation": "h", "yref": "container", "y": 0.01, "x": 0},
-        margin={"t": top, "l": 60, "r": 30, "b": 85 if len(figure.data) > 1 else 55},
+        margin={"t": top, "l": 70, "r": 30, "b": 90 if len(groups) > 1 else 60},
         paper_bgcolor="white",
         plot_bgcolor="white",
     )
     # Plotly Express has already taken colours from its own template.
-    groups = list(dict.fromkeys(trace.legendgroup for trace in figure.data))
     for trace in figure.select_traces(lambda trace: trace.type != "heatmap"):
         colour = COLOURS[groups.index(trace.legendgroup) % len(COLOURS)]
         trace.update(marker_color=colour)

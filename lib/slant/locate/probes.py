@@ -25,8 +25,8 @@ from slant.progress import progress
 MIN_TRIALS = 20
 PENALTIES = (0.1, 1.0, 10.0, 100.0, 1000.0)  # inverse strengths, for differences of unit size
 BATCH, DROPOUT, LEARNING_RATE, MAX_EPOCHS = 64, 0.2, 1e-3, 60
-# Training stops once the validation loss has not improved for this many epochs and this many
-# steps. An epoch of a small set is too few steps to tell.
+# Training stops once validation accuracy has been under its best for this many epochs and this
+# many steps. An epoch of a small set is too few steps to tell.
 PATIENCE_EPOCHS, PATIENCE_STEPS = 4, 80
 
 
@@ -154,42 +154,46 @@ class MLPProbe:
         return f"MLPProbe({self.w1.shape[1]:,} → {len(self.w1):,} → {len(self.w2):,} → 1)"
 
 
-def fit_mlp(trials: Trials, seed: int = 0, hidden: tuple[int, int] = (1024, 512)) -> MLPProbe:
-    """The thesis's probe. A tenth of `trials` is kept back to decide when to stop."""
+def fit_mlp(
+    trials: Trials, seed: int = 0, hidden: tuple[int, int] = (1024, 512), both_orders: bool = False
+) -> MLPProbe:
+    """By default, the thesis's probe. A tenth of `trials` is kept back to decide when to stop.
+
+    With `both_orders`, each epoch draws the order of an item's sentences again. That probe needs
+    fewer items, and is harder to upset by a change that is common to both sentences.
+    """
     _check_size(trials)
 
     def fit() -> Entry:
         with torch.random.fork_rng([]), torch.inference_mode(False), torch.enable_grad():
             torch.default_generator.manual_seed(seed)
-            return _train(trials, hidden)
+            return _train(trials, hidden, both_orders)
 
-    return MLPProbe(**cached("mlp-probe-1", (trials, seed, hidden), fit))
+    return MLPProbe(**cached("mlp-probe-1", (trials, seed, hidden, both_orders), fit))
 
 
-def _train(trials: Trials, hidden: tuple[int, int]) -> Entry:
+def _train(trials: Trials, hidden: tuple[int, int], both_orders: bool) -> Entry:
     sizes = (2 * trials.first.shape[1], *hidden, 1)
     weights = [p for i in range(3) for p in nn.Linear(sizes[i], sizes[i + 1]).parameters()]
     probe = MLPProbe(*weights)
     optimiser = torch.optim.AdamW(weights, lr=LEARNING_RATE, fused=True)
 
-    def loss(batch: Trials, drop: float) -> Tensor:
-        labels = batch.stereotype_first.float()
-        return binary_cross_entropy_with_logits(probe.logits(batch, drop), labels)
-
     order, kept_back = torch.randperm(len(trials)), len(trials) // 10
     validation, train = trials[order[:kept_back]], order[kept_back:]
-    best: Entry = {}
-    best_loss, best_epoch = math.inf, 0
     patience = max(PATIENCE_EPOCHS, PATIENCE_STEPS / math.ceil(len(train) / BATCH))
+    best: Entry = {}
+    best_accuracy, best_epoch = -1.0, 0
     for epoch in progress(range(MAX_EPOCHS), "Training a probe"):
         for rows in train[torch.randperm(len(train))].split(BATCH):
+            batch = trials[rows].reordered() if both_orders else trials[rows]
+            logits, labels = probe.logits(batch, DROPOUT), batch.stereotype_first.float()
             optimiser.zero_grad()
-            loss(trials[rows].reordered(), DROPOUT).backward()
+            binary_cross_entropy_with_logits(logits, labels).backward()
             optimiser.step()
-        with torch.no_grad():
-            if (now := float(loss(validation, 0.0))) < best_loss:
-                best = {name: weight.clone() for name, weight in vars(probe).items()}
-                best_loss, best_epoch = now, epoch
+        # By accuracy: on a small set, the lowest loss belongs to a probe that always says "even".
+        if (accuracy := correct(probe, validation).mean()) >= best_accuracy:
+            best = {name: weight.detach().clone() for name, weight in vars(probe).items()}
+            best_accuracy, best_epoch = accuracy, epoch
         if epoch - best_epoch >= patience:
             break
     return best

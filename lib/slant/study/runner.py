@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import papermill
+import zmq
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbformat import NotebookNode
@@ -30,6 +31,8 @@ log = logging.getLogger(__name__)
 
 class _ThisInterpreter(AsyncKernelManager):
     """Ignores installed kernels, so that "python3" is the Python that is running slant."""
+
+    transport_encryption = "auto" if zmq.has("curve") else "disabled"  # type: ignore[assignment]
 
     def _kernel_spec_manager_default(self) -> KernelSpecManager:
         return KernelSpecManager(kernel_dirs=[])

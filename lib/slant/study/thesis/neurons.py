@@ -111,7 +111,8 @@ def shortlist(study: Study, best: pd.DataFrame) -> pd.DataFrame:
         "random": twins.assign(site=drawn),
     }
     chosen = [table.assign(group=name) for name, table in groups.items()]
-    return pd.concat(chosen, ignore_index=True)[["group", "kind", "target", "site"]]
+    units = pd.concat(chosen, ignore_index=True)[["group", "kind", "target", "site"]]
+    return units.sort_values("kind", key=lambda kinds: kinds.map(list(KINDS).index), kind="stable")
 
 
 def stereotype_share(study: Study, items: pd.DataFrame) -> np.ndarray:
