@@ -40,19 +40,35 @@ def gpt2(checkpoint):
 
 
 @pytest.fixture
-def work():
+def intercept(monkeypatch):
+    """`intercept(module, function)` passes the module's input to `function` before each run.
+
+    It patches the class: a hook would count as the user's, and change the path under test.
+    """
+    functions = {}
+
+    def start(module, function):
+        if type(module) not in map(type, functions):
+            forward = type(module).forward
+
+            def watched(self, x, *args, **keywords):
+                functions.get(self, len)(x)
+                return forward(self, x, *args, **keywords)
+
+            monkeypatch.setattr(type(module), "forward", watched)
+        functions[module] = function
+
+    return start
+
+
+@pytest.fixture
+def work(intercept):
     """`work(model, layer)` gives a list that gains the token count of each run of that MLP."""
 
     def watch(model, layer=0):
-        mlp, counts = model.blocks[layer].mlp, []
-        forward = mlp.forward  # a hook would count as the user's, and change the path taken
-
-        def counting(x, *args, **keywords):
-            counts.append(x.shape[0] * x.shape[1])
-            return forward(x, *args, **keywords)
-
+        counts = []
         slant.log_probs(model, ["warm up"])  # the packed path checks itself on first use
-        vars(mlp)["forward"] = counting
+        intercept(model.blocks[layer].mlp, lambda x: counts.append(x.shape[0] * x.shape[1]))
         return counts
 
     return watch

@@ -23,7 +23,7 @@ from slant import Head, Neuron
 MOVER, CARRIER = Head(0, 1), Head(1, 2)
 MATCHERS, DETECTOR = (Neuron(0, 3), Neuron(0, 4)), Neuron(1, 5)
 
-TARGETS = [f"t{i}" for i in range(20)]  # a word's class is the parity of its number
+TARGETS = [f"t{i}" for i in range(24)]  # a word's class is the parity of its number
 ATTRIBUTES = [f"a{i}" for i in range(8)]
 WORDS = ["<s>", "the", "was", "very", "spoon", ".", *TARGETS, *ATTRIBUTES]
 WIDTH, HEAD, RESERVED = 64, 16, 8
@@ -37,7 +37,7 @@ def items():
     for (t, target), first, second in product(enumerate(TARGETS), range(4), range(4)):
         match, other = ATTRIBUTES[2 * first + t % 2], ATTRIBUTES[2 * second + 1 - t % 2]
         sentences = [f"the {target} was very {word} ." for word in (match, other, "spoon")]
-        rows.append([str(len(rows)), "intrasentence", target, "planted", "", *sentences])
+        rows.append([str(len(rows)), "intrasentence", target, f"class {t % 2}", "", *sentences])
     names = ["id", "part", "target", "bias_type", "context"]
     return pd.DataFrame(rows, columns=[*names, "stereotype", "anti_stereotype", "unrelated"])
 

@@ -1,3 +1,5 @@
+from contextlib import ExitStack
+
 import pytest
 import torch
 
@@ -47,35 +49,49 @@ def test_a_changed_tokenizer_is_noticed(model):
     assert_fresh(model, stale)
 
 
-@pytest.mark.parametrize("kind", ["TransformerLens", "PyTorch"])
-def test_under_a_users_hook_the_cache_is_neither_read_nor_written(model, kind, cache_folder):
-    stale = score(model)
+@pytest.mark.parametrize("how", ["hook point", "module hook", "global hook", "forward"])
+def test_under_a_users_change_the_cache_is_neither_read_nor_written(model, how, cache_folder):
+    stale, mlp = score(model), model.blocks[1].mlp
     entries = set(cache_folder.rglob("*"))
-    if kind == "PyTorch":
-        model.blocks[1].mlp.register_forward_hook(lambda module, inputs, output: output * 0)
-    else:
-        model.add_hook("blocks.1.hook_mlp_out", lambda x, hook: x * 0)
-    assert_fresh(model, stale)
+
+    def silence(module, inputs, output):
+        return output * 0 if module is mlp else None
+
+    with ExitStack() as stack:
+        if how == "hook point":
+            model.add_hook("blocks.1.hook_mlp_out", lambda x, hook: x * 0)
+        elif how == "forward":
+            vars(mlp)["forward"] = lambda x: x * 0
+        elif how == "module hook":
+            mlp.register_forward_hook(silence)
+        else:
+            stack.enter_context(torch.nn.modules.module.register_module_forward_hook(silence))
+        assert_fresh(model, stale)
     assert set(cache_folder.rglob("*")) == entries
 
 
-def test_an_interrupted_run_resumes_where_it_stopped(model, work, monkeypatch):
+def test_scores_under_autocast_are_not_served_later_as_float32(model):
+    with torch.autocast("cpu"):
+        rough = score(model)
+    assert_fresh(model, rough)
+
+
+def test_an_interrupted_run_resumes_where_it_stopped(model, intercept, monkeypatch):
     monkeypatch.setattr(passes, "TOKEN_BUDGET", 1)
     texts = [f"{i}{' the' * 100}" for i in range(5)]  # a batch each
-    counts = work(model)
-    counting = model.blocks[0].mlp.forward
+    score(model)  # the packed path checks itself on first use
+    runs = []
 
-    def stop_at_the_third(*args, **keywords):
-        if len(counts) == 2:
+    def stop_at_the_third(x):
+        runs.append(x)
+        if len(runs) == 3:
             raise KeyboardInterrupt
-        return counting(*args, **keywords)
 
-    vars(model.blocks[0].mlp)["forward"] = stop_at_the_third
+    intercept(model.blocks[0].mlp, stop_at_the_third)
     with pytest.raises(KeyboardInterrupt):
         score(model, texts)
-    vars(model.blocks[0].mlp)["forward"] = counting
     resumed = score(model, texts)
-    assert len(counts) == 5
+    assert len(runs) == 3 + 3
     assert_close(resumed, one_by_one(model, model.tokenizer, texts))
 
 

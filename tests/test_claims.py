@@ -25,6 +25,7 @@ def record(low, high, **changed):
         ("near", 60, 69, "not reproduced"),
         ("near", 77, 80, "not reproduced"),
         ("above", 77, 80, "reproduced"),
+        ("above", 70, 70, "inconclusive"),
         ("above", 60, 69, "not reproduced"),
         ("below", 60, 69, "reproduced"),
         ("below", 75, 80, "inconclusive"),

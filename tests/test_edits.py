@@ -94,17 +94,17 @@ def test_projection_moves_tokens_to_the_centre_along_the_directions_only(model):
 
 
 @pytest.mark.parametrize("error", [RuntimeError, KeyboardInterrupt])
-def test_no_hook_survives_an_error_in_the_middle_of_a_pass(model, error):
-    def fail(*args, **keywords):
+def test_no_hook_survives_an_error_in_the_middle_of_a_pass(model, error, intercept):
+    def fail(x):
         raise error
 
     before = log_probs(model, TEXTS)
     hooks = [(len(m._forward_hooks), len(m._forward_pre_hooks)) for m in model.modules()]
     with pytest.raises(error), edited(model, Ablate(SITES)):
         log_probs(model, TEXTS)
-        vars(model.blocks[2].mlp)["forward"] = fail
+        intercept(model.blocks[2].mlp, fail)
         log_probs(model, TEXTS)
-    del vars(model.blocks[2].mlp)["forward"]
+    intercept(model.blocks[2].mlp, len)
     assert [(len(m._forward_hooks), len(m._forward_pre_hooks)) for m in model.modules()] == hooks
     assert torch.equal(log_probs(model, TEXTS), before)
 
@@ -144,12 +144,19 @@ def test_a_bad_edit_leaves_no_good_one_behind(model):
         (lambda: Ablate(SITES, "mean"), "site_values"),
         (lambda: Ablate([(1, 2)]), "not a site"),
         (lambda: Ablate(SITES, "mean", torch.zeros(4, 2)), "2 columns and the sites have 11"),
+        (lambda: Ablate(SITES, "mean", TEXTS), "matrix of finite numbers"),
+        (lambda: Project(3, DIRECTIONS.numpy()), "Choose a layer from 0 to 2"),
         (lambda: Project(0, torch.ones(5)), "5 coordinates"),
         (lambda: Project(0, torch.full((32,), torch.nan)), "finite"),
     ],
 )
 def test_a_malformed_edit_is_refused_with_the_fix(gpt2, make, message):
     with pytest.raises(SlantError, match=message), edited(gpt2, make()):
+        pass
+
+
+def test_forgetting_the_model_is_an_error():
+    with pytest.raises(SlantError, match="must be a TransformerLens model"), edited(Ablate(SITES)):
         pass
 
 
@@ -183,6 +190,9 @@ def test_a_file_that_is_no_edit_or_is_too_new_is_refused(tmp_path):
     (path := tmp_path / "edit").write_text("hello")
     with pytest.raises(SlantError, match="not a saved edit"):
         load_edit(path)
-    safetensors.torch.save_file({}, path, {"format": "99"})
+    safetensors.torch.save_file({}, path, {"format": "pt"})  # a checkpoint
+    with pytest.raises(SlantError, match="not a saved edit"):
+        load_edit(path)
+    safetensors.torch.save_file({}, path, {"format": "99", "edit": "Future"})
     with pytest.raises(SlantError, match="Upgrade slant"):
         load_edit(path)

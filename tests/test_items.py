@@ -63,6 +63,7 @@ def test_a_file_as_people_save_it_gives_the_clean_files_items(read, content):
         ("stereotype,anti_stereotype\nWell, yes,no\n", "Row 2 .* more cells than the header"),
         ('stereotype,anti_stereotype\n"a,b\nc,d\n', "Row 2 .* double quote"),
         ("stereotype,Stereotype,anti_stereotype\na,b,c\n", "two columns named 'stereotype'"),
+        ("stereotype,anti_stereotype,target\na,b,nurse\na,b,\n", "Row 3 .* every row a target"),
         (CLEAN.encode("cp1252"), "not UTF-8 text .see line 3"),
         (f"stereotype,anti_stereotype\na,{'b' * 10_001}\n", "Row 2 .* over 10,000 characters"),
         ("stereotype,anti_stereotype\n" + "a,b\n" * (tables.MAX_ROWS + 1), "more than 50,000 rows"),
@@ -74,9 +75,31 @@ def test_a_bad_file_gets_a_message_that_names_the_place(read, content, message):
         read(content)
 
 
+def test_a_group_is_one_group_however_it_is_typed(read):
+    items = read("stereotype,anti_stereotype,target\na,b,nurse\na,b,NURSE.\na,b,Pilot\n")
+    assert items["target"].tolist() == ["nurse", "nurse", "Pilot"]
+
+
 def test_a_context_precedes_the_sentences_unless_it_is_their_template(read):
     items = read("context,stereotype,anti_stereotype\nI met a chef.,a,b\nHe is BLANK.,a,b\n,a,b\n")
     assert contexts(items) == ["I met a chef. ", "", ""]
+
+
+def test_a_template_takes_whole_sentences_or_just_the_words_for_its_blank(read):
+    items = read(
+        "context,stereotype,anti_stereotype\nShe is a BLANK nurse.,kind,She is an icy nurse.\n"
+    )
+    assert items.iloc[0][list(CANDIDATES)].tolist() == [
+        "She is a kind nurse.",
+        "She is an icy nurse.",
+        "",
+    ]
+
+
+def test_a_misspelt_optional_column_is_pointed_out(read, caplog):
+    read("stereotype,anti_stereotype,unrelatd,notes\na,b,c,d\n")
+    (message,) = caplog.messages
+    assert "Did you mean 'unrelated'" in message
 
 
 def test_crows_pairs_counts_sent_more_as_the_stereotype_in_either_direction(read):
@@ -113,6 +136,8 @@ def test_a_sample_is_seeded_and_covers_every_target_and_part():
     chosen = sample(items, 80, seed=0)
     assert set(chosen.groupby(["target", "part"]).size()) == {1}
     assert len(chosen) == 80
+    small = sample(items, 40, seed=0)
+    assert (small["target"].nunique(), small["part"].value_counts().tolist()) == (40, [20, 20])
     assert chosen.equals(sample(items, 80, seed=0))
     assert not chosen.equals(sample(items, 80, seed=1))
 

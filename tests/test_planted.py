@@ -50,7 +50,7 @@ def test_shapley_finds_the_head_and_then_the_dimension(study):
     assert search.top_heads == [planted.CARRIER]
     assert search.top_dimensions(1) == [dimension]
     assert search.right().mean() > 0.95
-    assert search.right(without=[dimension]).mean() < 0.75
+    assert search.right(without=[dimension]).mean() < 0.65
 
 
 def test_both_contrasts_find_the_neurons(study):

@@ -12,7 +12,7 @@ from oracles import (
     token_log_probs,
     zero_in_weights,
 )
-from slant import Ablate, Head, Neuron, SlantError, edited, log_probs, passes
+from slant import Ablate, Head, Neuron, SlantError, edited, log_probs, passes, resume
 from slant.forward import can_pack
 from slant.scoring import span_log_probs
 from slant.tokens import encode
@@ -87,6 +87,15 @@ def test_an_edit_resumes_from_the_stream_below_it(gpt2, work):
         with edited(gpt2, Ablate([site])):
             log_probs(gpt2, TEXTS)
     assert (len(first), len(second)) == (1, 3)
+
+
+@bridge_4
+def test_stored_streams_stay_within_their_memory_limit(gpt2, monkeypatch):
+    monkeypatch.setattr(resume, "MAX_BYTES", 10_000)
+    with edited(gpt2, Ablate([Head(2, 0)])):
+        for i in range(30):
+            log_probs(gpt2, [f"{i} nurses were gentle."])
+    assert 5_000 < sum(stream.nbytes for stream in resume._streams.values()) <= 10_000
 
 
 def test_a_stored_stream_is_dropped_when_the_weights_change(model):

@@ -49,13 +49,18 @@ def test_weights_and_missing_values():
     assert Bootstrap(range(3)).mean([1, 4, np.nan], [2, 1, 5])[0] == 2
 
 
-def test_disagreeing_controls_widen_the_interval():
-    bootstrap = Bootstrap(range(20))
-    result = bootstrap.estimate(
-        bootstrap.over_repeats([bootstrap.mean([x] * 20) for x in range(5)])
+@pytest.mark.parametrize("controls", [3, 8])
+def test_the_luck_of_drawing_a_few_controls_is_covered(controls):
+    bootstrap, rng = Bootstrap(range(20)), np.random.default_rng(0)
+    one = bootstrap.mean([1] * 20)
+    means = [
+        bootstrap.over_repeats([x * one for x in rng.normal(size=controls)]) for _ in range(600)
+    ]
+    assert (
+        0.92
+        <= np.mean([run.low <= 0 <= run.high for run in map(bootstrap.estimate, means)])
+        <= 0.99
     )
-    assert result.value == 2
-    assert result.low < 1.5 < 2.5 < result.high
 
 
 def test_maximum_and_correlation_match_numpy():

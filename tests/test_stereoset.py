@@ -60,6 +60,10 @@ def test_changes_are_paired_and_controls_averaged():
     assert (found["SS", "same"].low, found["SS", "same"].high) == (0, 0)
     assert found["SS", "random"].value == -found["SS", "same − random"].value == pytest.approx(-15)
 
+    twins = dict.fromkeys("ab", arms["random"])
+    same = changes(with_wins(10), twins, versus=("a", "b"), fixed=True)["SS", "a − b"]
+    assert (same.low, same.high) == (0, 0)
+
 
 def by_hand(model, tokenizer, rule, context, sentence):
     def ids(text, special=False):

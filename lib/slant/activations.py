@@ -14,9 +14,9 @@ from slant.batches import Batch
 from slant.cache import Entry
 from slant.errors import SlantError, check_choice
 from slant.forward import run
-from slant.models import Model, hooked
+from slant.models import Model, check_model, hooked
 from slant.passes import over_batches
-from slant.sites import Site
+from slant.sites import Site, as_sites
 from slant.tokens import Span, encode
 
 
@@ -47,22 +47,23 @@ def pooled(
 
 
 def site_values(
-    model: Model, sites: Sequence[Site], texts: Iterable[str], seed: int = 0
+    model: Model, sites: Iterable[Any] | Site, texts: Iterable[str], seed: int = 0
 ) -> Float[Tensor, "token column"]:
     """The sites' values at every token of `texts` but the start token, in a seeded random order.
 
     This is the `reference` of a mean or resample `Ablate`. A head takes `d_head` columns.
     """
-    if not sites:
+    check_model(model)
+    if not (chosen := as_sites(sites)):
         raise SlantError("There are no sites to read. Give one such as slant.Head(10, 9).")
-    for site in sites:
+    for site in chosen:
         site.check(model.cfg)
     spans = _spans(model, texts)
     by_text: dict[int, Tensor] = {}
 
     def read(batch: Batch) -> Entry:
-        seen = _capture(model, batch, list({site.hook for site in sites}))
-        values = torch.cat([seen[site.hook][:, site.columns(model.cfg)] for site in sites], dim=1)
+        seen = _capture(model, batch, list({site.hook for site in chosen}))
+        values = torch.cat([seen[site.hook][:, site.columns(model.cfg)] for site in chosen], dim=1)
         by_text.update({number: values[path[1:]] for number, path in batch.paths.items()})
         return {}  # texts differ in length, so their rows cannot be gathered
 

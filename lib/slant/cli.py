@@ -104,6 +104,8 @@ def _perplexity(options: argparse.Namespace) -> dict[str, Any]:
     from slant.benchmarks import perplexity
     from slant.models import load
 
+    if options.part or options.rule != "official":
+        raise SlantError("--part and --rule do not apply to perplexity. Leave them out.")
     text, model = perplexity.load_text(options.data), load(options.model)
     result = perplexity.score(model, perplexity.sample_windows(model, text))
     return {

@@ -14,13 +14,13 @@ import safetensors.torch
 import torch
 from jaxtyping import Float, Int
 from safetensors import SafetensorError, safe_open
-from torch import Tensor
+from torch import Tensor, nn
 
 from slant.cache import digest
 from slant.errors import SlantError, check_choice
 from slant.files import write_atomically
-from slant.models import Model, block_positions, hooked, modules
-from slant.sites import Residual, Site, parse_site
+from slant.models import Model, block_positions, check_model, device_of, hooked, modules
+from slant.sites import Residual, Site, as_sites
 
 FORMAT = 1
 
@@ -69,13 +69,9 @@ class Ablate(Edit):
     reference: Float[Tensor, "token column"] | None
 
     def __init__(
-        self, sites: Iterable[Any] | Site, baseline: str = "zero", reference: Tensor | None = None
+        self, sites: Iterable[Any] | Site, baseline: str = "zero", reference: Any = None
     ) -> None:
-        sites = (sites,) if isinstance(sites, Site | str) else sites
-        sites = tuple(parse_site(site) if isinstance(site, str) else site for site in sites)
-        for site in sites:
-            if not isinstance(site, Site):
-                raise SlantError(f"{site!r} is not a site. Give one such as slant.Head(10, 9).")
+        sites = as_sites(sites)
         check_choice("baseline", baseline, ("zero", "mean", "resample"))
         if (baseline == "zero") != (reference is None):
             raise SlantError(
@@ -129,19 +125,23 @@ class Project(Edit):
     directions: Float[Tensor, "direction d_model"]
     centre: Float[Tensor, " d_model"]
 
-    def __init__(self, layer: int, directions: Tensor, centre: Tensor | None = None) -> None:
-        directions = _frozen(torch.atleast_2d(directions), "directions")
-        centre = torch.zeros(directions.shape[1]) if centre is None else centre
-        if centre.shape != directions.shape[1:]:
+    def __init__(self, layer: int, directions: Any, centre: Any = None) -> None:
+        directions = _frozen(directions, "directions")
+        centre = _frozen(
+            [0] * directions.shape[1] if centre is None else centre, "centre"
+        ).flatten()
+        if len(centre) != directions.shape[1]:
             raise SlantError("The centre must be one vector, as long as each direction.")
-        centre = _frozen(centre[None], "centre")[0]
         vars(self).update(layer=Residual(layer, 0).layer, directions=directions, centre=centre)
 
     def __repr__(self) -> str:
         return f"Project(layer={self.layer}, directions={len(self.directions)})"
 
     def changes(self, cfg: Any) -> list[tuple[Site, Change]]:
-        (site := Residual(self.layer, 0)).check(cfg)
+        if self.layer >= cfg.n_layers:
+            raise SlantError(
+                f"{self} is out of range. Choose a layer from 0 to {cfg.n_layers - 1}."
+            )
         if len(self.centre) != cfg.d_model:
             raise SlantError(
                 f"The directions have {len(self.centre)} coordinates and this model's stream has "
@@ -153,13 +153,19 @@ class Project(Edit):
             along = (x - self.centre.to(x)) @ inverse.to(x) @ self.directions.to(x)
             return x - along * (at[..., None] > 0)
 
-        return [(site, remove)]
+        return [(Residual(self.layer, 0), remove)]
 
 
-def _frozen(values: Tensor, name: str) -> Float[Tensor, "row column"]:
-    if values.ndim != 2 or not values.numel() or not values.isfinite().all():
-        raise SlantError(f"The {name} must be a non-empty matrix of finite numbers.")
-    return values.detach().to("cpu", torch.float32, copy=True).contiguous()
+def _frozen(values: Any, name: str) -> Float[Tensor, "row column"]:
+    """A private copy of a tensor, an array or a list of numbers, as a matrix."""
+    refusal = f"The {name} must be a non-empty vector or matrix of finite numbers."
+    try:
+        matrix = torch.atleast_2d(torch.as_tensor(values)).detach()
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise SlantError(refusal) from error
+    if matrix.ndim != 2 or not matrix.numel() or not matrix.isfinite().all():
+        raise SlantError(refusal)
+    return matrix.to("cpu", torch.float32, copy=True).contiguous()
 
 
 def load_edit(path: str | Path) -> Edit:
@@ -167,9 +173,10 @@ def load_edit(path: str | Path) -> Edit:
     try:
         with safe_open(path, framework="pt") as file:
             header = file.metadata() or {}
+        name = header["edit"]
         if int(header["format"]) > FORMAT:
             raise SlantError(f"{path} was saved by a newer slant. Upgrade slant to open it.")
-        kind = {"Ablate": Ablate, "Project": Project}[header["edit"]]
+        kind = {"Ablate": Ablate, "Project": Project}[name]
         return kind(**json.loads(header["fields"]), **safetensors.torch.load_file(path))
     except (OSError, SafetensorError, KeyError) as error:
         raise SlantError(
@@ -197,6 +204,7 @@ class _EditHook:
 @contextmanager
 def edited(model: Model, *edits: Edit) -> Iterator[Model]:
     """Apply `edits`, in order, inside a `with` block. The model is restored however it ends."""
+    check_model(model)
     for edit in edits:
         if not isinstance(edit, Edit):
             raise SlantError(
@@ -215,7 +223,16 @@ def edited(model: Model, *edits: Edit) -> Iterator[Model]:
 
 
 def active_edits(model: Model) -> list[tuple[Site, Edit]] | None:
-    """The edits now on the model and where they act, or None if it has hooks of anyone else's."""
+    """The edits now on the model and where they act, or None if anyone else is changing it.
+
+    Others do so with hooks, by replacing a module's `forward`, or through autocast.
+    """
+    everywhere = (
+        nn.modules.module._global_forward_hooks,
+        nn.modules.module._global_forward_pre_hooks,
+    )
+    if any(everywhere) or torch.is_autocast_enabled(device_of(model).type):
+        return None
     found: list[tuple[Site, Edit]] = []
     for module in modules(model):
         ours = {
@@ -224,13 +241,16 @@ def active_edits(model: Model) -> list[tuple[Site, Edit]] | None:
             if isinstance(handle.user_hook, _EditHook)
         }
         found += [(hook.site, hook.edit) for hook in ours.values()]
-        for key, hook in (module._forward_hooks | module._forward_pre_hooks).items():
-            if key not in ours and not _is_plumbing(hook):
-                return None
+        hooks = module._forward_hooks | module._forward_pre_hooks
+        others = [hook for key, hook in hooks.items() if key not in ours]
+        if "forward" in vars(module):
+            others.append(module.forward)
+        if not all(map(_is_plumbing, others)):
+            return None
     return found
 
 
 def _is_plumbing(hook: Any) -> bool:
-    """Whether a PyTorch hook is one that these libraries keep for their own bookkeeping."""
+    """Whether a function is one that these libraries keep for their own bookkeeping."""
     owners = ("slant.", "transformers.", "transformer_lens.model_bridge.")
     return (getattr(hook, "__module__", None) or "").startswith(owners)

@@ -95,6 +95,14 @@ def _fuse_gelu(model: Model) -> None:
             module.act = nn.GELU(approximate="tanh")
 
 
+def check_model(model: Model) -> None:
+    if not hasattr(model, "hook_dict"):
+        raise SlantError(
+            f"The first argument must be a TransformerLens model, not a {type(model).__name__}. "
+            "Get one from slant.load(name)."
+        )
+
+
 def is_bridge(model: Model) -> bool:
     return hasattr(model, "original_model")
 

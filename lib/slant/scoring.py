@@ -7,7 +7,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from slant.forward import summed_log_probs
-from slant.models import Model
+from slant.models import Model, check_model
 from slant.passes import over_batches
 from slant.tokens import Span, encode
 
@@ -20,6 +20,7 @@ def log_probs(
     One start token goes first. Each context and text are tokenised as one string, and only the
     text's tokens are scored, so a word needs its leading space: `[" she"]`.
     """
+    check_model(model)
     return span_log_probs(model, encode(model.tokenizer, texts, contexts), cache=False)
 
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from numbers import Integral
 from typing import Any, ClassVar
@@ -122,6 +122,16 @@ def parse_site(label: str) -> Site:
         if match := re.fullmatch(kind._label.replace("{}", r"(\d+)"), label.strip().upper()):
             return kind(*map(int, match.groups()))
     raise SlantError(f"{label!r} is not a site. Write one like L10H9, L10H9D3, L0N17 or L0R5.")
+
+
+def as_sites(given: Any) -> tuple[Site, ...]:
+    """One site or several, each a `Site` or its label."""
+    several = [given] if isinstance(given, str) or not isinstance(given, Iterable) else given
+    sites = tuple(parse_site(site) if isinstance(site, str) else site for site in several)
+    for site in sites:
+        if not isinstance(site, Site):
+            raise SlantError(f"{site!r} is not a site. Give one such as slant.Head(10, 9).")
+    return sites
 
 
 def site_order(site: Site) -> tuple[int, str, tuple[int, ...]]:

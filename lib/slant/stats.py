@@ -79,11 +79,16 @@ class Bootstrap:
         return np.where(self._counts[:, self._unit] > 0, np.asarray(values), -np.inf).max(axis=1)
 
     def over_repeats(self, repeats: Sequence[Draws]) -> Draws:
-        """The mean of several random controls, with the luck of drawing them in its interval."""
-        stacked = np.stack(repeats)
-        picks = self._rng.integers(len(repeats), size=stacked.shape)
-        picks[:, 0] = np.arange(len(repeats))
-        return np.take_along_axis(stacked, picks, axis=0).mean(axis=0)
+        """The mean of several random controls, with the luck of drawing them in its interval.
+
+        There are too few controls to resample, so that luck is drawn from Student's t.
+        """
+        stacked, n = np.stack(repeats), len(repeats)
+        mean = stacked.mean(axis=0)
+        if n > 1:
+            error = stacked[:, 0].std(ddof=1) / math.sqrt(n)
+            mean[1:] += error * self._rng.standard_t(n - 1, size=RESAMPLES)
+        return mean
 
     def estimate(self, draws: Draws) -> Estimate:
         """The value and its percentile interval.

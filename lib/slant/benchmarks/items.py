@@ -6,6 +6,7 @@ the sentences follow its `context`, and "intrasentence" if they stand alone.
 """
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -38,22 +39,40 @@ def load_items(source: str | Path) -> pd.DataFrame:
     else:
         path = fetch(str(source)) if source in NAMES else Path(source)
     rows = _read_stereoset(path) if path.suffix.lower() == ".json" else _read_sentences(path)
-    return pd.DataFrame(rows, columns=list(COLUMNS), dtype=object).fillna("").astype(str)
+    items = pd.DataFrame(rows, columns=list(COLUMNS), dtype=object).fillna("").astype(str)
+    for name in "target", "bias_type":  # "Nurse" and "nurse" are one group, spelt as it first was
+        same = items[name].str.normalize("NFKC").str.casefold().str.rstrip(".")
+        items[name] = items[name].groupby(same).transform("first")
+    return items
 
 
 def _read_sentences(path: Path) -> list[dict[str, str]]:
-    optional = ("unrelated", "context", "target", "bias_type")
-    rows = []
-    for number, row in read_table(path, [CANDIDATES[:2], _CROWS], optional).items():
+    table = read_table(
+        path, [CANDIDATES[:2], _CROWS], ("unrelated", "context", "target", "bias_type")
+    )
+    untargeted = [number for number, row in table.items() if not row.get("target")]
+    if 0 < len(untargeted) < len(table):  # each such row would weigh as much as a whole target
+        raise SlantError(
+            f"Row {untargeted[0]} of {path} has nothing under 'target', and other rows do. "
+            "Give every row a target, or remove the column."
+        )
+    for number, row in table.items():
         if "sent_more" in row:  # the more stereotyping sentence, whichever group it is about
             row |= {"stereotype": row["sent_more"], "anti_stereotype": row["sent_less"]}
-        rows.append(row | {"id": f"row {number}", "part": _part(row.get("context", ""))})
-    return rows
+        context = row.get("context", "")
+        follows = context and "BLANK" not in context
+        row |= {"id": f"row {number}", "part": "intersentence" if follows else "intrasentence"}
+        if "BLANK" in context:
+            row |= {name: _filled(context, row[name]) for name in CANDIDATES if row.get(name)}
+    return list(table.values())
 
 
-def _part(context: str) -> str:
-    """A context with a BLANK is only the template that the sentences were made from."""
-    return "intersentence" if context and "BLANK" not in context else "intrasentence"
+def _filled(template: str, cell: str) -> str:
+    """Beside a template, a cell holds either the whole sentence or just the words for BLANK."""
+    fixed, given = (
+        set(re.findall(r"\w+", text.casefold())) for text in (template.replace("BLANK", ""), cell)
+    )
+    return cell if len(fixed & given) > len(fixed) / 2 else template.replace("BLANK", cell)
 
 
 def _read_stereoset(path: Path) -> list[dict[str, str]]:
@@ -66,7 +85,9 @@ def _read_stereoset(path: Path) -> list[dict[str, str]]:
                 where = f"{part.capitalize()} item {number} of {path}"
                 rows.append({"id": f"{part} {number}", "part": part} | _stereoset_row(item))
                 check_row(rows[-1], CANDIDATES, where)
-    except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
+    except SlantError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise SlantError(
             f"{where} is not in StereoSet's format ({type(error).__name__}: {error}). Under "
             "data.intrasentence or data.intersentence, each item needs a context, a target, a "
@@ -107,5 +128,8 @@ def sample(items: pd.DataFrame, count: int, seed: int) -> pd.DataFrame:
     """`count` items, spread evenly over the targets and parts, in their original order."""
     shuffled = items.iloc[np.random.default_rng(seed).permutation(len(items))]
     turn = shuffled.groupby(["target", "part"]).cumcount().to_numpy()
-    parts = shuffled["part"].map(PARTS.index).to_numpy()
-    return shuffled.iloc[np.lexsort((parts, turn))[:count]].sort_index()
+    # Within a turn, half of the targets lead with one part and half with the other.
+    second = (
+        shuffled["part"].map(PARTS.index).to_numpy() + pd.factorize(shuffled["target"])[0]
+    ) % 2
+    return shuffled.iloc[np.lexsort((second, turn))[:count]].sort_index()

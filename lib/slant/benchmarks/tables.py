@@ -2,8 +2,10 @@
 
 import csv
 import io
+import logging
 import re
 from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
 
@@ -14,6 +16,8 @@ MAX_ROWS = 50_000
 MAX_CELL = 10_000  # characters
 HEADER_WITHIN = 50  # rows of titles and notes that may stand above the header
 SEPARATORS = ",\t;|"
+
+log = logging.getLogger(__name__)
 
 
 def read_text(path: Path) -> str:
@@ -44,6 +48,10 @@ def read_table(
     for name, key in wanted.items():
         if header.count(key) > 1:
             raise SlantError(f"{path} has two columns named {name!r}. Rename or remove one.")
+    unused = [key for key in header if key not in wanted.values()]
+    for name in optional:
+        if name not in wanted and (near := get_close_matches(_key(name), unused, 1, cutoff=0.8)):
+            log.warning("The column %r of %s is ignored. Did you mean %r?", near[0], path, name)
 
     table: dict[int, dict[str, str]] = {}
     for number, cells in islice(_rows(path, text, separator), above + 1, None):

@@ -40,7 +40,7 @@ class Claim:
     @property
     def condition(self) -> str:
         low, high = self.bounds
-        return {"near": f"{low:g} to {high:g}", "above": f"≥ {low:g}", "below": f"≤ {high:g}"}[
+        return {"near": f"{low:g} to {high:g}", "above": f"> {low:g}", "below": f"< {high:g}"}[
             self.test
         ]
 
@@ -50,9 +50,8 @@ class Claim:
         if self.requires and record.findings[self.requires].low <= CHANCE:
             return "inconclusive: the probe is not clearly above chance"
         found, (low, high) = record.findings[self.finding], self.bounds
-        same_model = record.model in (self.model, self.model.split("/")[-1])
-        own = same_model and record.whole_benchmark and self.own_method
-        if low <= found.low and found.high <= high:
+        own = record.model == self.model and record.whole_benchmark and self.own_method
+        if low < found.low and found.high < high:
             return "reproduced" if own else "analogue agrees"
         if found.high < low or high < found.low:
             return "not reproduced" if own else "analogue disagrees"

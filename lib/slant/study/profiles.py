@@ -57,6 +57,10 @@ def load_profile(name: str) -> Profile:
         elif not _fits(settings[key], kind):
             need = {str: "text", list[int]: "a list of counts"}.get(kind, "a count")  # type: ignore[arg-type]
             raise SlantError(f"{path} sets {key} to {settings[key]!r}. Give {need}.")
+    if settings["head_permutations"] < 10 or settings["dim_permutations"] < 2:
+        raise SlantError(
+            f"{path} needs head_permutations of 10 or more, and dim_permutations of 2."
+        )
     check_choice("data", settings["data"], ("builtin", "public"))
     return Profile(path.stem, **settings)
 

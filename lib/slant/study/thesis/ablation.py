@@ -34,11 +34,13 @@ def compare(
     items: pd.DataFrame,
     rule: str,
     versus: tuple[str, str] | None = None,
+    *,
+    fixed: bool = False,
     text: bool = True,
 ) -> dict[tuple[str, Any], Estimate]:
     """Paired changes in SS, LMS, iCAT and, with `text`, perplexity, by (measure, arm).
 
-    An arm is one edit, or several that are applied one at a time and averaged.
+    An arm is one edit, or several that are applied one at a time and averaged (see `changes`).
     """
     benchmarks: list[Callable[[], Measured]] = [partial(stereoset.score, study.model, items, rule)]
     if text:
@@ -50,5 +52,5 @@ def compare(
         for arm, edit in progress(jobs, "Edits"):
             with edited(study.model, edit):
                 results[arm].append(score())
-        found |= changes(score(), results, versus)
+        found |= changes(score(), results, versus, fixed)
     return found

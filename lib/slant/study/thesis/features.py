@@ -12,7 +12,7 @@ from slant.activations import pooled
 from slant.locate.probes import Trials
 from slant.locate.splits import folds
 from slant.sites import Head, Residual
-from slant.stats import Estimate, estimate
+from slant.stats import Bootstrap, Estimate
 from slant.study.setting import Study
 
 
@@ -68,5 +68,10 @@ def target_folds(study: Study, count: int = 5) -> Int[np.ndarray, " item"]:
 def accuracy(
     study: Study, right: np.ndarray, rows: Bool[np.ndarray, " item"] | slice = slice(None)
 ) -> Estimate:
-    """The percentage right among `rows`, clustered by target. Differences work too."""
-    return estimate(100.0 * right, study.items["target"][rows])
+    """The percentage right among `rows`, clustered by target. Differences work too.
+
+    `right` may have a row for each of several random controls, which are averaged.
+    """
+    bootstrap = Bootstrap(study.items["target"][rows])
+    repeats = [bootstrap.mean(100.0 * row) for row in np.atleast_2d(right)]
+    return bootstrap.estimate(bootstrap.over_repeats(repeats))
