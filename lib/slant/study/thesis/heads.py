@@ -39,10 +39,12 @@ class Search:
     trials: Trials  # `head_outputs`
     protocol: Protocol
     repeat: int = 0  # another value trains another probe on the same items
+    both_orders: bool = False  # see `fit_mlp`
 
     @cached_property
     def probe(self) -> MLPProbe:
-        return fit_mlp(self.trials[self.protocol.train], self.study.seed + self.repeat)
+        train, seed = self.trials[self.protocol.train], self.study.seed + self.repeat
+        return fit_mlp(train, seed, both_orders=self.both_orders)
 
     def game(self, players: Sequence[Site]) -> Game:
         columns = feature_columns(players, self.study.model.cfg)
