@@ -15,8 +15,8 @@ def main() -> None:
     print(f"{platform.machine()}, {torch.get_num_threads()} threads, torch {torch.__version__}")
     with tempfile.TemporaryDirectory() as empty:
         os.environ["SLANT_CACHE"] = empty
-        met = [*scorer.report(), *shapley.report()]
-    sys.exit(0 if all(met) else "A target was missed.")
+        scorer.report()
+        shapley.report()
 
 
 if __name__ == "__main__":

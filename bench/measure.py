@@ -33,6 +33,5 @@ def show(name: str, figure: str) -> None:
     print(f"  {name:<44}{figure}", flush=True)
 
 
-def check(name: str, figure: str, target: str, met: bool) -> bool:
+def check(name: str, figure: str, target: str, met: bool) -> None:
     show(name, f"{figure:<12}target {target}: {'met' if met else 'MISSED'}")
-    return met

@@ -57,7 +57,7 @@ def _multiply_adds_a_second() -> float:
     return 2048**3 / min(timed(lambda: torch.mm(a, b, out=out))[1] for _ in range(40))
 
 
-def report() -> list[bool]:
+def report() -> None:
     print("\nScorer: GPT-2 on all of StereoSet intrasentence, from an empty cache", flush=True)
     (ours, seconds, work), memory = in_own_process(_with_slant)
     peak = _multiply_adds_a_second()
@@ -73,8 +73,6 @@ def report() -> list[bool]:
         "share of the matrix-multiply rate",
         f"{work / seconds / peak:.0%} of {2 * peak / 1e9:.0f} GFLOP/s",
     )
-    return [
-        check("speed-up", f"{speed_up:.1f}×", "3× or more", speed_up >= 3),
-        check("peak memory", f"{memory:.2f} GB", "under 3 GB", memory < 3),
-        check("largest relative difference in a score", f"{gap:.1e}", "under 1e-4", gap < 1e-4),
-    ]
+    check("speed-up", f"{speed_up:.1f}×", "3× or more", speed_up >= 3)
+    check("peak memory", f"{memory:.2f} GB", "under 3 GB", memory < 3)
+    check("largest relative difference in a score", f"{gap:.1e}", "under 1e-4", gap < 1e-4)

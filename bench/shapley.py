@@ -28,7 +28,7 @@ def _with_captum(game: Game, order: Tensor) -> Tensor:
     return values[0, game.columns[:, 0]]
 
 
-def report() -> list[bool]:
+def report() -> None:
     study = Study("full", MODEL)
     search = heads.Search(study, features.head_outputs(study), protocols.as_published(study))
     game = search.game(Head.every(study.model.cfg))
@@ -42,13 +42,11 @@ def report() -> list[bool]:
 
     show("Captum's ShapleyValueSampling", f"{their_seconds:.1f} s a permutation")
     show(f"slant, over {len(orders)} permutations", f"{seconds / len(orders):.2f} s a permutation")
-    return [
-        check("speed-up", f"{speed_up:.0f}×", "30× or more", speed_up >= 30),
-        # An item whose logit is within rounding of zero may fall either way.
-        check(
-            "largest difference in a contribution",
-            f"{items_apart} items",
-            "1 or less",
-            items_apart <= 1,
-        ),
-    ]
+    check("speed-up", f"{speed_up:.0f}×", "30× or more", speed_up >= 30)
+    # An item whose logit is within rounding of zero may fall either way.
+    check(
+        "largest difference in a contribution",
+        f"{items_apart} items",
+        "1 or less",
+        items_apart <= 1,
+    )

@@ -43,6 +43,12 @@ def test_weights_changed_in_place_are_noticed(model):
     assert_fresh(model, stale)
 
 
+def test_a_swapped_module_is_noticed(gpt2):
+    stale = score(gpt2)
+    gpt2.blocks[0].mlp.original_component.act = torch.nn.ReLU()
+    assert_fresh(gpt2, stale)
+
+
 def test_a_changed_tokenizer_is_noticed(model):
     stale = score(model)
     model.tokenizer.bos_token = "!"

@@ -124,6 +124,11 @@ def test_a_space_at_the_end_of_the_context_joins_the_word(model):
     assert_close(log_probs(model, ["the"], ["He saw "]), log_probs(model, [" the"], ["He saw"]))
 
 
+def test_a_bias_on_the_logits_is_counted(gpt2):
+    gpt2.unembed.original_component.bias.data += torch.linspace(-2, 2, tiny.VOCABULARY)
+    assert_close(log_probs(gpt2, TEXTS), one_by_one(gpt2, gpt2.tokenizer))
+
+
 def test_no_texts_give_no_scores(model):
     assert log_probs(model, []).shape == (0,)
 

@@ -10,6 +10,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from slant.batches import Batch, pack, pad
+from slant.kernels import fast_kernels
 from slant.models import Model, attention_reach, device_of, evaluating, is_bridge, unembedding
 from slant.tokens import Span
 
@@ -44,8 +45,9 @@ def summed_log_probs(model: Model, batch: Batch, spans: Sequence[Span]) -> Float
     rows, slots, tokens = torch.tensor(reads, device=device_of(model)).T
     needed, which = slots.unique(return_inverse=True)
     if batch.packed:
-        stream = run(model, batch, stop=model.cfg.n_layers)[needed]
-        values = _unembed(model, stream, which, tokens)
+        with fast_kernels(model):
+            stream = run(model, batch, stop=model.cfg.n_layers)[needed]
+            values = _unembed(model, stream, which, tokens)
     else:
         values = run(model, batch)[needed].float().log_softmax(-1)[which, tokens]
     totals = torch.zeros(len(batch.paths), dtype=torch.float64)
@@ -65,11 +67,12 @@ def _unembed(
     def capped(logits: Tensor) -> Tensor:
         return logits.float() if cap is None else cap * torch.tanh(logits.float() / cap)
 
-    partial_sums = []
+    partial_sums, has_bias = [], bool(bias.any())
     buffer = normed.new_empty(len(normed) * VOCABULARY_CHUNK)
     for w, b in zip(weight.split(VOCABULARY_CHUNK), bias.split(VOCABULARY_CHUNK), strict=True):
         out = buffer[: len(normed) * len(w)].view(len(normed), len(w))
-        logits = capped(torch.addmm(b, normed, w.T, out=out))
+        torch.mm(normed, w.T, out=out)
+        logits = capped(out.add_(b) if has_bias else out)
         # logsumexp, in place: allocating its temporaries took a tenth of the whole pass.
         top = logits.amax(-1, keepdim=True)
         partial_sums.append(logits.sub_(top).exp_().sum(-1).log_() + top[:, 0])

@@ -44,7 +44,6 @@ def load(
         raise SlantError(_why_not_loaded(str(name), error)) from error
     if not model.original_model.can_generate() or model.original_model.config.is_encoder_decoder:
         raise SlantError(f"{name} is not a causal language model. Choose one such as GPT-2.")
-    _fuse_gelu(model)
     return model.eval()
 
 
@@ -88,13 +87,6 @@ def _why_not_loaded(name: str, error: BaseException) -> str:
     )
 
 
-def _fuse_gelu(model: Model) -> None:
-    """Swap GPT-2's eight-step GELU for PyTorch's one-step kernel of the same function."""
-    for module in list(model.modules()):
-        if type(module._modules.get("act")).__name__ == "NewGELUActivation":
-            module.act = nn.GELU(approximate="tanh")
-
-
 def check_model(model: Model) -> None:
     if not hasattr(model, "hook_dict"):
         raise SlantError(
@@ -124,6 +116,11 @@ def fingerprint(model: Model) -> str:
     settings = {key: repr(value) for key, value in config.to_dict().items() if key not in named}
     tensors = [*model.parameters(), *model.buffers()]
     return digest(type(model).__name__, device_of(model).type, settings, tensors)
+
+
+def structure(model: Model) -> str:
+    """A hash of the kinds of module in the model, since users also swap those."""
+    return digest([type(module).__qualname__ for module in modules(model)])
 
 
 def adds_start_token(model: Model) -> bool:
@@ -199,3 +196,16 @@ def evaluating(model: Model) -> Iterator[None]:
     finally:
         for module in training:
             module.training = True
+
+
+@contextmanager
+def standing_in(module: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
+    """Run `forward` in place of the module's own."""
+    own = vars(module).get("forward")
+    vars(module)["forward"] = forward
+    try:
+        yield
+    finally:
+        del vars(module)["forward"]
+        if own is not None:
+            vars(module)["forward"] = own

@@ -10,7 +10,7 @@ from slant.cache import Entry, cached, digest
 from slant.edits import active_edits
 from slant.errors import SlantError
 from slant.forward import can_pack
-from slant.models import Model, attention_reach, evaluating, fingerprint
+from slant.models import Model, attention_reach, evaluating, fingerprint, structure
 from slant.progress import progress
 from slant.resume import resuming
 from slant.tokens import Span
@@ -46,7 +46,7 @@ def over_batches(
 
     cache_as = None if edits is None else cache_as
     start = min(site.layer for site, _ in edits) if edits and packed and predicting else 0
-    weights = fingerprint(model) if cache_as or start else None
+    weights = (fingerprint(model), structure(model)) if cache_as or start else None
     state = digest(weights, edits)
 
     def compute(batch: Batch) -> Entry:

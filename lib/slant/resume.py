@@ -11,7 +11,7 @@ from typing import Any
 
 from torch import Tensor
 
-from slant.models import Model
+from slant.models import Model, standing_in
 
 MAX_BYTES = 512 * 2**20  # all of StereoSet's intrasentence part at six of GPT-2's layers
 
@@ -31,8 +31,7 @@ def resuming(model: Model, key: str, layer: int) -> Iterator[None]:
             _streams.move_to_end((key, start))
             stream = _streams[key, start].clone()  # some blocks add to their input in place
             for block in list(model.blocks)[:start]:
-                vars(block)["forward"] = lambda *args, **keywords: stream
-                stack.callback(vars(block).pop, "forward")
+                stack.enter_context(standing_in(block, lambda *args, **keywords: stream))
         if start < layer:
 
             def store(block: Any, args: Any, output: Any) -> None:
