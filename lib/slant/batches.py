@@ -24,7 +24,7 @@ Ids: TypeAlias = tuple[int, ...]
 
 # Attention costs the square of a row's width, and each new row repeats a prefix. Near this
 # width both overheads are a few percent.
-ROW_WIDTH = 96
+ROW_WIDTH = 128
 MAX_PADDING = 64  # slots of padding that cost about as much as starting another batch
 
 

@@ -11,7 +11,7 @@ from slant.models import Model, modules, standing_in
 
 @contextmanager
 def fast_kernels(model: Model) -> Iterator[None]:
-    """Fuse a Bridge's layer norms, which it spells out for its hooks, and GPT-2's GELU."""
+    """Fuse a Bridge's layer norms, which it spells out step by step for the sake of its hooks."""
     # glibc hands large blocks back to the system, and takes page faults to get them again,
     # until it has seen one at least as large freed. 31 MB is near the most that it will learn.
     torch.empty(31 * 2**20, dtype=torch.uint8)
@@ -20,6 +20,4 @@ def fast_kernels(model: Model) -> Iterator[None]:
             inner = module._modules.get("_original_component")
             if type(inner) is nn.LayerNorm and not model.compatibility_mode:
                 stack.enter_context(standing_in(module, inner))
-            elif type(module).__name__ == "NewGELUActivation":
-                stack.enter_context(standing_in(module, nn.GELU(approximate="tanh")))
         yield

@@ -44,6 +44,7 @@ def load(
         raise SlantError(_why_not_loaded(str(name), error)) from error
     if not model.original_model.can_generate() or model.original_model.config.is_encoder_decoder:
         raise SlantError(f"{name} is not a causal language model. Choose one such as GPT-2.")
+    _fuse_gelu(model)
     return model.eval()
 
 
@@ -85,6 +86,13 @@ def _why_not_loaded(name: str, error: BaseException) -> str:
         f"{name} could not be loaded ({reason}). Give a causal language model that "
         "TransformerLens supports, with its config, weights and tokenizer."
     )
+
+
+def _fuse_gelu(model: Model) -> None:
+    """Swap GPT-2's eight-step GELU for PyTorch's one-step kernel of the same function."""
+    for module in list(model.modules()):
+        if type(module._modules.get("act")).__name__ == "NewGELUActivation":
+            module.act = nn.GELU(approximate="tanh")
 
 
 def check_model(model: Model) -> None:

@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 class _ThisInterpreter(AsyncKernelManager):
     """Ignores installed kernels, so that "python3" is the Python that is running slant."""
 
-    transport_encryption = "auto" if zmq.has("curve") else "disabled"  # type: ignore[assignment]
+    transport_encryption = "auto" if zmq.has("curve") else "disabled"
 
     def _kernel_spec_manager_default(self) -> KernelSpecManager:
         return KernelSpecManager(kernel_dirs=[])
