@@ -93,7 +93,7 @@ def test_figures_draw_in_a_browser_with_no_network(notebook, checkpoint, tmp_pat
     page = subprocess.run(
         [*command, (folder / "00_toy.html").as_uri()], capture_output=True, text=True, timeout=120
     ).stdout
-    assert '<path class="point"' in page
+    assert re.search(r'<path class="point[^>]* transform=', page)
     assert re.search(r'class="gtitle"[^>]*>&lt;/script&gt;&lt;b&gt;</text>', page)
 
     executed = nbformat.read(folder / "00_toy.ipynb", 4)
