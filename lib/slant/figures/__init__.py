@@ -2,5 +2,15 @@
 
 from slant.figures.charts import curves, heatmap, intervals, site_map, token_bars, token_table
 from slant.figures.theme import styled
+from slant.figures.wiring import wiring
 
-__all__ = ["curves", "heatmap", "intervals", "site_map", "styled", "token_bars", "token_table"]
+__all__ = [
+    "curves",
+    "heatmap",
+    "intervals",
+    "site_map",
+    "styled",
+    "token_bars",
+    "token_table",
+    "wiring",
+]
