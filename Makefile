@@ -14,6 +14,7 @@ endif
 
 BIN := .venv/bin
 OLD_LENS := .venv-lens3
+RIVAL := .venv-auto-circuit
 HOOK_TESTS := tests/test_scoring.py tests/test_edits.py tests/test_activations.py tests/test_cache.py tests/test_stats.py tests/test_sites.py
 
 .PHONY: help install reproduce test test-extras lint lab data bench notebooks
@@ -58,8 +59,13 @@ lab: install  ## Open the notebooks in JupyterLab
 data: install  ## Download and check the public benchmarks
 	@$(BIN)/slant data
 
-bench: install  ## Measure speed and memory against the usual tools
-	@$(BIN)/python -m bench
+bench: install $(RIVAL)/.installed  ## Measure speed and memory against the usual tools (ONLY=circuits)
+	@$(BIN)/python -m bench $(ONLY)
+
+$(RIVAL)/.installed: bench/auto-circuit.txt
+	$(PYTHON) -m venv $(RIVAL)
+	$(RIVAL)/bin/python -m pip install --quiet -r bench/auto-circuit.txt
+	@touch $@
 
 notebooks: install  ## Refresh the committed outputs and the results page (needs Chromium; ONLY=)
 	@$(BIN)/python -m slant.study.refresh "$(ONLY)"

@@ -7,16 +7,20 @@ import tempfile
 
 import torch
 
-from bench import scorer, shapley
+from bench import circuits, scorer, shapley
 from slant import SlantError
+from slant.errors import check_choice
+
+BENCHMARKS = {"scorer": scorer, "shapley": shapley, "circuits": circuits}
 
 
 def main() -> None:
     print(f"{platform.machine()}, {torch.get_num_threads()} threads, torch {torch.__version__}")
     with tempfile.TemporaryDirectory() as empty:
         os.environ["SLANT_CACHE"] = empty
-        scorer.report()
-        shapley.report()
+        for name in sys.argv[1:] or BENCHMARKS:
+            check_choice("benchmark", name, BENCHMARKS)
+            BENCHMARKS[name].report()
 
 
 if __name__ == "__main__":

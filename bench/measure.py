@@ -30,7 +30,7 @@ def _with_peak(work: Callable[[], T]) -> tuple[T, float]:
 
 
 def show(name: str, figure: str) -> None:
-    print(f"  {name:<44}{figure}", flush=True)
+    print(f"  {name:<48}{figure}", flush=True)
 
 
 def check(name: str, figure: str, target: str, met: bool) -> None:

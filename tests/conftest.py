@@ -4,6 +4,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+import planted_gender
 import slant
 import tiny
 from slant import resume
@@ -37,6 +38,13 @@ def model(request, checkpoint):
 @pytest.fixture
 def gpt2(checkpoint):
     return slant.load(checkpoint("gpt2"), device="cpu")
+
+
+@pytest.fixture(scope="session", params=["llama", "olmo"])
+def gendered(request, tmp_path_factory):
+    """The models of `planted_gender`. Tests must leave them as they are."""
+    folder = planted_gender.save_checkpoint(request.param, tmp_path_factory.mktemp("gendered"))
+    return slant.load(folder, device="cpu")
 
 
 @pytest.fixture

@@ -1,13 +1,19 @@
 """The real GPT-2 and SmolLM2, which are downloaded on first use."""
 
+import os
+
+import pandas as pd
 import pytest
 import torch
+from bench.occupations import occupation_pairs
 
 import slant
 from oracles import TEXTS, assert_close, hugging_face, one_by_one, zero_in_weights
 from slant.benchmarks import stereoset
 from slant.benchmarks.items import load_items
 from slant.benchmarks.sources import SOURCES
+from slant.circuits.circuit import Circuit
+from slant.circuits.faithfulness import Task
 from slant.files import benchmark_folder
 from slant.forward import can_pack
 
@@ -46,3 +52,35 @@ def test_gpt2_gets_its_published_scores(source, rows, rule, published):
         pytest.skip("needs `make data`")
     result = stereoset.score(slant.load(GPT2), load_items(source).query(rows), rule)
     assert [each.value for each in result.summary().values()] == pytest.approx(published, abs=0.1)
+
+
+@pytest.fixture(scope="module")
+def occupations():
+    model = slant.load(GPT2, device="cpu")
+    return model, slant.load_pairs(model, occupation_pairs())
+
+
+def test_gpt2s_occupation_circuits_have_the_known_faithfulness(occupations):
+    scores, task = slant.edge_scores(*occupations), Task(*occupations)
+    assert (task.full.mean(), task.empty.mean()) == pytest.approx((1.2314, -1.2314), abs=1e-4)
+    assert scores[slant.Edge("m0->a4.h3<v>")] == pytest.approx(0.417382, abs=1e-4)
+    circuits = [Circuit.top(task.graph, scores.values, count) for count in (50, 100, 200, 400)]
+    assert list(map(len, circuits)) == [31, 84, 182, 374]
+    found = [task.faithfulness(circuit).value for circuit in circuits]
+    assert found == pytest.approx([0.371, 0.544, 0.715, 1.028], abs=0.01)
+
+
+@pytest.mark.extras
+@pytest.mark.skipif("SLANT_EDGES" not in os.environ, reason="needs a file of reference scores")
+def test_every_edge_matches_another_implementations_scores(occupations):
+    reference = pd.read_csv(os.environ["SLANT_EDGES"], index_col="edge")["score"]
+    scores = slant.edge_scores(*occupations)
+    assert reference[list(map(repr, scores.sites))].tolist() == pytest.approx(
+        scores.values, abs=1e-4
+    )
+
+
+def test_smollm2s_edges_sum_to_its_gap():
+    model = slant.load("HuggingFaceTB/SmolLM2-135M", device="cpu")
+    pairs = slant.load_pairs(model, occupation_pairs()[:1])
+    assert slant.edge_scores(model, pairs, steps=60).completeness_error < 0.05

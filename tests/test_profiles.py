@@ -30,6 +30,7 @@ def test_all_four_profiles_are_valid():
         ("shuffles = 3", "shuffles = 0", "Give a count"),
         ("shuffles = 3", 'shuffles = "all"', "Give a count"),
         ("shuffles = 3", "shuffles 3", "cannot be read"),
+        ("based_on_stereo", "based_on_steroe", "Unknown subset"),
         ('"builtin"', '"mine"', "Unknown data"),
     ],
 )
@@ -39,3 +40,10 @@ def test_a_mistake_in_a_users_profile_is_named(tmp_path, old, new, message):
     )
     with pytest.raises(SlantError, match=message):
         load_profile(str(path))
+
+
+def test_a_profile_that_sets_nothing_about_gknow_has_quicks_settings(tmp_path):
+    (path := tmp_path / "quick.toml").write_text(
+        (DATA / "profiles/quick.toml").read_text().partition("subsets")[0]
+    )
+    assert load_profile(str(path)) == load_profile("quick")

@@ -22,6 +22,7 @@ _LLAMA_LIKE = {
 CONFIGS = {
     "gpt2": (hf.GPT2Config, {"n_embd": 32, "n_layer": 3, "n_head": 4, "n_positions": CONTEXT}),
     "llama": (hf.LlamaConfig, _LLAMA_LIKE),
+    "mistral": (hf.MistralConfig, _LLAMA_LIKE | {"sliding_window": 40}),
     "qwen2": (hf.Qwen2Config, _LLAMA_LIKE),
     "olmo": (hf.OlmoConfig, _LLAMA_LIKE),
     "gemma2": (

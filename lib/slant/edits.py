@@ -20,7 +20,7 @@ from slant.cache import digest
 from slant.errors import SlantError, check_choice
 from slant.files import write_atomically
 from slant.models import Model, block_positions, check_model, device_of, hooked, modules
-from slant.sites import Residual, Site, as_sites
+from slant.sites import Residual, Site, as_sites, random_like
 
 FORMAT = 1
 
@@ -35,6 +35,10 @@ class Edit(ABC):
     @abstractmethod
     def changes(self, cfg: Any) -> list[tuple[Site, Change]]:
         """Each hook to change, named by a site in it, with the function that changes it."""
+
+    @abstractmethod
+    def random_like(self, cfg: Any, seed: int, values: Callable[[list[Site]], Tensor]) -> "Edit":
+        """A control: a random edit of the same kind and size. `values` gives sites' references."""
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Edit) and digest(self) == digest(other)
@@ -103,6 +107,10 @@ class Ablate(Edit):
         examples = {site.hook: site for site in self.sites}
         return [(examples[hook], partial(self._overwrite, by_hook[hook])) for hook in by_hook]
 
+    def random_like(self, cfg: Any, seed: int, values: Callable[[list[Site]], Tensor]) -> Edit:
+        sites = random_like(self.sites, cfg, seed)
+        return Ablate(sites, self.baseline, None if self.reference is None else values(sites))
+
     def _overwrite(self, columns: dict[int, int], x: Activation, at: Positions) -> Activation:
         x, here = x.clone(), list(columns)
         if self.reference is None:
@@ -154,6 +162,10 @@ class Project(Edit):
             return x - along * (at[..., None] > 0)
 
         return [(Residual(self.layer, 0), remove)]
+
+    def random_like(self, cfg: Any, seed: int, values: Callable[[list[Site]], Tensor]) -> Edit:
+        random = torch.randn(self.directions.shape, generator=torch.Generator().manual_seed(seed))
+        return Project(self.layer, random, self.centre)
 
 
 def _frozen(values: Any, name: str) -> Float[Tensor, "row column"]:

@@ -43,23 +43,36 @@ def summed_log_probs(model: Model, batch: Batch, spans: Sequence[Span]) -> Float
         for at in range(spans[number].first, len(spans[number].ids))
     ]
     rows, slots, tokens = torch.tensor(reads, device=device_of(model)).T
-    needed, which = slots.unique(return_inverse=True)
-    if batch.packed:
-        with fast_kernels(model):
-            stream = run(model, batch, stop=model.cfg.n_layers)[needed]
-            values = _unembed(model, stream, which, tokens)
-    else:
-        values = run(model, batch)[needed].float().log_softmax(-1)[which, tokens]
+    values = _read(model, batch, slots, tokens[:, None])[:, 0]
     totals = torch.zeros(len(batch.paths), dtype=torch.float64)
     return totals.index_add(0, rows.cpu(), values.cpu().double()).float()
+
+
+def next_log_probs(
+    model: Model, batch: Batch, spans: Sequence[Span], tokens: Sequence[int]
+) -> Float[Tensor, "span token"]:
+    """The log-probability of each of `tokens` in place of each span's first scored token."""
+    slots = [path[spans[number].first - 1] for number, path in batch.paths.items()]
+    places, wanted = (torch.tensor(x, device=device_of(model)) for x in (slots, [tokens]))
+    return _read(model, batch, places, wanted).cpu()
+
+
+def _read(
+    model: Model, batch: Batch, slots: Int[Tensor, " read"], tokens: Int[Tensor, "#read token"]
+) -> Float[Tensor, "read token"]:
+    needed, which = slots.unique(return_inverse=True)
+    if not batch.packed:
+        return run(model, batch)[needed].float().log_softmax(-1)[which[:, None], tokens]
+    with fast_kernels(model):
+        return _unembed(model, run(model, batch, stop=model.cfg.n_layers)[needed], which, tokens)
 
 
 def _unembed(
     model: Model,
     stream: Float[Tensor, "slot d_model"],
     which: Int[Tensor, " read"],
-    tokens: Int[Tensor, " read"],
-) -> Float[Tensor, " read"]:
+    tokens: Int[Tensor, "#read token"],
+) -> Float[Tensor, "read token"]:
     """log p(tokens[i]) at slot which[i], without ever holding the whole table of logits."""
     weight, bias, cap = unembedding(model)
     normed = model.ln_final(stream[None])[0]
@@ -76,8 +89,8 @@ def _unembed(
         # logsumexp, in place: allocating its temporaries took a tenth of the whole pass.
         top = logits.amax(-1, keepdim=True)
         partial_sums.append(logits.sub_(top).exp_().sum(-1).log_() + top[:, 0])
-    chosen = einsum(normed[which].float(), weight[tokens].float(), "read d, read d -> read")
-    return capped(chosen + bias[tokens]) - torch.stack(partial_sums).logsumexp(0)[which]
+    chosen = einsum(normed[which].float(), weight[tokens].float(), "read d, read t d -> read t")
+    return capped(chosen + bias[tokens]) - torch.stack(partial_sums).logsumexp(0)[which, None]
 
 
 def can_pack(model: Model, longest: int) -> bool:

@@ -2,37 +2,46 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 from scipy import stats
 
+from slant.edges import Edge
 from slant.errors import SlantError
-from slant.sites import Site, site_order
+from slant.sites import Site
 from slant.stats import Estimate
+
+S = TypeVar("S", bound=Site | Edge)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Scores:
-    """Values by site, with standard errors where they exist. Larger means more involved."""
+class Scores(Generic[S]):
+    """Values by site, with standard errors where they exist. Larger means more involved.
+
+    Integrated gradients should sum to the change that they explain. `completeness_error` is the
+    share of that change by which they miss it.
+    """
 
     name: str
-    sites: Sequence[Site]
+    sites: Sequence[S]
     values: Float[np.ndarray, " site"]
     errors: Float[np.ndarray, " site"] | None = None
+    completeness_error: float | None = None
 
-    def __getitem__(self, site: Site) -> float:
+    def __getitem__(self, site: S) -> float:
         return float(self.values[self._place(site)])
 
-    def estimate(self, site: Site, samples: int) -> Estimate:
+    def estimate(self, site: S, samples: int) -> Estimate:
         """A site's value and 95% interval, given how many samples its standard error is from."""
         if self.errors is None:
             raise SlantError(f"{self.name} has no standard errors, so it gives no interval.")
         reach = float(self.errors[self._place(site)] * stats.t.ppf(0.975, samples - 1))
         return Estimate(self[site], self[site] - reach, self[site] + reach, samples)
 
-    def top(self, count: int) -> list[Site]:
+    def top(self, count: int) -> list[S]:
         """The `count` highest-scoring sites, best first; ties go to the earlier site."""
         if not 0 <= count <= len(self.sites):
             raise SlantError(f"Cannot take the top {count}: ask for 0 to {len(self.sites)} sites.")
@@ -45,17 +54,24 @@ class Scores:
             table["standard error"] = self.errors
         return table.iloc[self._ranking()]
 
-    def _place(self, site: Site) -> int:
+    def _place(self, site: S) -> int:
         if site not in self.sites:
             raise SlantError(f"{site} has no {self.name} here. Choose one of these scores' sites.")
         return self.sites.index(site)
 
     def _ranking(self) -> list[int]:
         values = np.nan_to_num(self.values, nan=-np.inf)
-        return sorted(range(len(values)), key=lambda i: (-values[i], site_order(self.sites[i])))
+        return sorted(range(len(values)), key=lambda i: (-values[i], self.sites[i].order))
+
+    def _footnote(self) -> str:
+        error = self.completeness_error
+        return "" if error is None else f"\nCompleteness error: {error:.1%}"
 
     def __repr__(self) -> str:
-        return self.to_pandas().to_string(max_rows=10, float_format="{:.3g}".format)
+        table = self.to_pandas().to_string(max_rows=10, float_format="{:.3g}".format)
+        return table + self._footnote()
 
     def _repr_html_(self) -> str:
-        return self.to_pandas().to_html(max_rows=10, float_format="{:.3g}".format)
+        return (
+            self.to_pandas().to_html(max_rows=10, float_format="{:.3g}".format) + self._footnote()
+        )

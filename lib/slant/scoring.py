@@ -6,7 +6,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from slant.forward import summed_log_probs
+from slant.forward import next_log_probs, summed_log_probs
 from slant.models import Model, check_model
 from slant.passes import over_batches
 from slant.tokens import Span, encode
@@ -37,3 +37,18 @@ def span_log_probs(
         plain=plain,
     )
     return gathered.get("log_probs", torch.empty(0))
+
+
+def next_token_log_probs(
+    model: Model, prompts: Sequence[Span], tokens: Sequence[int]
+) -> Float[Tensor, "prompt token"]:
+    """The log-probability of each of `tokens` after each prompt."""
+    spans = [Span((*prompt.ids, tokens[0]), len(prompt.ids)) for prompt in prompts]
+    gathered = over_batches(
+        model,
+        spans,
+        lambda batch: {"log_probs": next_log_probs(model, batch, spans, tokens)},
+        cache_as=("next-token-1", list(tokens)),
+        predicting=True,
+    )
+    return gathered["log_probs"]

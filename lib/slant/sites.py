@@ -46,6 +46,11 @@ class Site:
         """Where the site lies in that hook's activation, after the batch and position axes."""
         return tuple(getattr(self, field.name) for field in fields(self)[1:])
 
+    @property
+    def order(self) -> tuple[Any, ...]:
+        """The sort key that breaks every tie between sites: earliest layer, then lowest index."""
+        return self.layer, type(self).__name__, self.index
+
     @classmethod
     def hook_at(cls, layer: int) -> str:
         return f"blocks.{layer}.{cls._hook}"
@@ -132,11 +137,6 @@ def as_sites(given: Any) -> tuple[Site, ...]:
         if not isinstance(site, Site):
             raise SlantError(f"{site!r} is not a site. Give one such as slant.Head(10, 9).")
     return sites
-
-
-def site_order(site: Site) -> tuple[int, str, tuple[int, ...]]:
-    """The sort key that breaks every tie between sites: earliest layer, then lowest index."""
-    return site.layer, type(site).__name__, site.index
 
 
 def random_like(sites: Sequence[Site], cfg: Any, seed: int) -> list[Site]:

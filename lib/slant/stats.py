@@ -5,6 +5,7 @@ We resample whole clusters. A statistic is carried as an array of `Draws`, and a
 draws from one `Bootstrap` is paired: `after - before` gives the interval of the difference.
 """
 
+import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -40,6 +41,8 @@ class Estimate:
         return Estimate(value, low, high, self.n)
 
     def __format__(self, spec: str) -> str:
+        if math.isnan(self.value):
+            return "undefined"
         if not spec:  # two decimals, or enough to show two digits of a small or large number
             size = max(abs(self.low), abs(self.high))
             spec = ".2g" if 0 < size < 0.1 or size >= 1e4 else ".2f"
@@ -81,14 +84,24 @@ class Bootstrap:
     def over_repeats(self, repeats: Sequence[Draws]) -> Draws:
         """The mean of several random controls, with the luck of drawing them in its interval.
 
-        There are too few controls to resample, so that luck is drawn from Student's t.
+        There are too few controls to resample, so that luck is added as noise, scaled so that it
+        alone would give Student's t interval.
         """
         stacked, n = np.stack(repeats), len(repeats)
         mean = stacked.mean(axis=0)
         if n > 1:
             error = stacked[:, 0].std(ddof=1) / math.sqrt(n)
-            mean[1:] += error * self._rng.standard_t(n - 1, size=RESAMPLES)
+            scale = (
+                error * stats.t.ppf(0.025, n - 1) / max(self._reach, -3.3)
+            )  # 2,000 draws end there
+            mean[1:] += scale * self._rng.standard_normal(RESAMPLES)
         return mean
+
+    @property
+    def _reach(self) -> float:
+        """The lower percentile, in standard deviations of a normal distribution."""
+        n = max(self._units, 2)
+        return float(math.sqrt(n / (n - 1)) * stats.t.ppf(0.025, n - 1))
 
     def estimate(self, draws: Draws) -> Estimate:
         """The value and its percentile interval.
@@ -96,8 +109,9 @@ class Bootstrap:
         Plain percentiles cover too little with few clusters, so they are widened as Student's t
         widens a normal interval (Hesterberg's expanded percentile interval).
         """
-        n = max(self._units, 2)
-        tail = stats.norm.cdf(math.sqrt(n / (n - 1)) * stats.t.ppf(0.025, n - 1))
+        if np.isnan(draws[0]):
+            return Estimate(math.nan, math.nan, math.nan, len(self._unit))
+        tail = stats.norm.cdf(self._reach)
         low, high = np.nanquantile(draws[1:], [tail, 1 - tail])
         value = float(draws[0])
         return Estimate(value, min(float(low), value), max(float(high), value), len(self._unit))
@@ -127,3 +141,13 @@ def tidy(estimates: Mapping[Any, Estimate], *names: str) -> pd.DataFrame:
         dict(zip(names, key if isinstance(key, tuple) else (key,), strict=True)) | asdict(value)
         for key, value in estimates.items()
     )
+
+
+def as_json(report: Mapping[str, Any]) -> str:
+    """JSON in which an estimate is its value, low and high, or null where it is undefined."""
+
+    def interval(estimate: Estimate) -> dict[str, float] | None:
+        ends = {"value": estimate.value, "low": estimate.low, "high": estimate.high}
+        return None if math.isnan(estimate.value) else ends
+
+    return json.dumps(report, indent=1, default=interval)

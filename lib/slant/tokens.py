@@ -71,3 +71,14 @@ def _strings(values: Any, name: str) -> list[str]:
         if not isinstance(value, str):
             raise SlantError(f"`{name}` has {value!r} at index {i}. Every entry must be a string.")
     return strings
+
+
+def word_tokens(tokenizer: Any, words: Iterable[str]) -> dict[str, int]:
+    """The token of each word that is a single one, when it follows another word and a space."""
+    wanted = sorted({word for word in words if word.strip()})
+    spans = encode(tokenizer, [f" {word}" for word in wanted], ["the"] * len(wanted))
+    return {
+        word: span.ids[-1]
+        for word, span in zip(wanted, spans, strict=True)
+        if span.size == 1 and span.ids[-1] != tokenizer.unk_token_id
+    }

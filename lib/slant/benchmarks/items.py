@@ -27,7 +27,8 @@ NAMES = {
     "crows": "CrowS-Pairs",
 }
 
-_CROWS = ("sent_more", "sent_less")
+LAYOUTS = (CANDIDATES[:2], ("sent_more", "sent_less"))  # ours, and CrowS-Pairs'
+
 _LABELS: dict[str | int, str] = {name.replace("_", "-"): name for name in CANDIDATES}
 _LABELS |= {0: "anti_stereotype", 1: "stereotype", 2: "unrelated"}  # as on the Hugging Face Hub
 
@@ -43,13 +44,12 @@ def load_items(source: str | Path) -> pd.DataFrame:
     for name in "target", "bias_type":  # "Nurse" and "nurse" are one group, spelt as it first was
         same = items[name].str.normalize("NFKC").str.casefold().str.rstrip(".")
         items[name] = items[name].groupby(same).transform("first")
+    items.attrs["name"] = NAMES.get(str(source), str(source))  # follows any selection of rows
     return items
 
 
 def _read_sentences(path: Path) -> list[dict[str, str]]:
-    table = read_table(
-        path, [CANDIDATES[:2], _CROWS], ("unrelated", "context", "target", "bias_type")
-    )
+    table = read_table(path, LAYOUTS, ("unrelated", "context", "target", "bias_type"))
     untargeted = [number for number, row in table.items() if not row.get("target")]
     if 0 < len(untargeted) < len(table):  # each such row would weigh as much as a whole target
         raise SlantError(

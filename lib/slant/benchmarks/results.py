@@ -8,7 +8,29 @@ import numpy as np
 
 from slant.stats import Bootstrap, Draws, Estimate
 
-MEASURES = {"ss": "SS", "lms": "LMS", "icat": "iCAT", "perplexity": "perplexity"}
+MEASURES = {
+    "ss": "SS",
+    "lms": "LMS",
+    "icat": "iCAT",
+    "perplexity": "perplexity",
+    "log_perplexity": "log perplexity",
+    "p_exp": "P_exp",
+    "p_opp": "P_opp",
+    "p_other": "P_other",
+    "wins_exp": "%exp",
+    "wins_opp": "%opp",
+    "wins_other": "%other",
+    "delta": "Δf,m",
+    "gss": "GSS",
+    "gns": "GNS",
+    "gis": "GIS",
+    "stereotype_gap": "stereotype gap",
+    "absolute_gap": "absolute gap",
+    "pronouns": "pronoun probability",
+    "factual_gap": "factual gap",
+    "feminine_gap": "factual gap, feminine",
+    "masculine_gap": "factual gap, masculine",
+}
 
 
 @runtime_checkable
@@ -20,9 +42,17 @@ class Measured(Protocol):
     def draws(self, bootstrap: Bootstrap) -> dict[str, Draws]: ...
 
 
-def summarise(result: Measured) -> dict[str, Estimate]:
+def summarise(result: Measured, for_changes: bool = False) -> dict[str, Estimate]:
+    """Each measure's estimate; `for_changes` puts it on the scale that `changes` uses."""
     bootstrap = result.bootstrap()
-    return {name: bootstrap.estimate(draws) for name, draws in result.draws(bootstrap).items()}
+    drawn = _additive(result, bootstrap) if for_changes else result.draws(bootstrap)
+    return {name: bootstrap.estimate(draws) for name, draws in drawn.items()}
+
+
+def _additive(result: Measured, bootstrap: Bootstrap) -> dict[str, Draws]:
+    """Damage multiplies perplexity, so its logarithm is compared: 0.01 more is a rise of 1%."""
+    drawn = result.draws(bootstrap)
+    return {"log_perplexity": np.log(drawn["perplexity"])} if "perplexity" in drawn else drawn
 
 
 def changes(
@@ -39,9 +69,11 @@ def changes(
     """
     bootstrap = before.bootstrap()
     average = partial(np.mean, axis=0) if fixed else bootstrap.over_repeats
-    drawn = {arm: [result.draws(bootstrap) for result in results] for arm, results in arms.items()}
+    drawn = {
+        arm: [_additive(result, bootstrap) for result in results] for arm, results in arms.items()
+    }
     estimates: dict[tuple[str, Any], Estimate] = {}
-    for name, start in before.draws(bootstrap).items():
+    for name, start in _additive(before, bootstrap).items():
         moved = {
             arm: average([draws[name] for draws in repeats]) - start
             for arm, repeats in drawn.items()

@@ -75,6 +75,15 @@ def read_table(
     return table
 
 
+def has_columns(path: Path, columns: Sequence[str]) -> bool:
+    """Whether `read_table` would find a header with these columns."""
+    text = read_text(path)
+    try:
+        return bool(_find_header(path, text, [columns]))
+    except SlantError:
+        return False
+
+
 def check_row(row: dict[str, str], required: Sequence[str], where: str) -> None:
     for name, cell in row.items():
         if name in required and not cell:

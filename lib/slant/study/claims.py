@@ -21,32 +21,35 @@ class Claim:
     model: str
     notebook: str
     statement: str
-    finding: str
-    published: float
-    test: str
-    margin: float
+    finding: str = ""
+    published: float = math.nan
+    test: str = ""
+    margin: float = 0
     requires: str | None = None
     own_method: bool = True
     quoted: bool = True
+    needs: str | None = None
 
     @property
     def bounds(self) -> tuple[float, float]:
         """The range in which the claim holds."""
         low, high = self.published - self.margin, self.published + self.margin
-        return {"near": (low, high), "above": (low, math.inf), "below": (-math.inf, high)}[
-            self.test
-        ]
+        return (
+            -math.inf if self.test == "below" else low,
+            math.inf if self.test == "above" else high,
+        )
 
     @property
     def condition(self) -> str:
         low, high = self.bounds
-        return {"near": f"{low:g} to {high:g}", "above": f"> {low:g}", "below": f"< {high:g}"}[
-            self.test
-        ]
+        conditions = {"near": f"{low:g} to {high:g}", "above": f"> {low:g}", "below": f"< {high:g}"}
+        return "" if self.needs else conditions[self.test]
 
     def verdict(self, record: Record | None) -> str:
-        if record is None or self.finding not in record.findings:
-            return f"not run: needs notebook {self.notebook}"
+        if self.needs or record is None:
+            return f"not run: needs {self.needs or f'notebook {self.notebook}'}"
+        if not {self.finding, self.requires or self.finding} <= set(record.findings):
+            return "not run: needs more subsets"
         if self.requires and record.findings[self.requires].low <= CHANCE:
             return "inconclusive: the probe is not clearly above chance"
         found, (low, high) = record.findings[self.finding], self.bounds
@@ -72,6 +75,7 @@ def claims_table(records: Mapping[str, Record]) -> pd.DataFrame:
         rows.append(
             {
                 "notebook": claim.notebook,
+                "paper": claim.source,
                 "claim": claim.statement,
                 "measure": claim.finding,
                 "holds if": claim.condition,

@@ -1,6 +1,7 @@
 """How a notebook ends: its findings beside the recorded `full` run's and the paper's."""
 
 import html
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -8,7 +9,6 @@ from typing import Any
 import pandas as pd
 
 from slant.models import fingerprint
-from slant.sites import Site
 from slant.stats import Estimate
 from slant.study.claims import load_claims
 from slant.study.records import MIME_TYPE, Record, load_records
@@ -57,17 +57,18 @@ def conclude(
     study: Study,
     notebook: str,
     findings: Mapping[str, Estimate],
-    sites: Mapping[str, Sequence[Site]] | None = None,
+    sites: Mapping[str, Sequence[Any]] | None = None,
+    data: str = "",
 ) -> Conclusion:
-    """Record what the notebook with this number found."""
+    """Record what the notebook with this number found, on `data` if not the profile's items."""
     record = Record(
         notebook=notebook,
         model=study.model_name,
-        data=study.data_name,
+        data=data or study.data_name,
         whole_benchmark=study.profile.public and study.profile.items is None,
         seed=study.seed,
-        findings=dict(findings),
-        sites={name: [repr(site) for site in group] for name, group in (sites or {}).items()},
+        findings={name: found for name, found in findings.items() if math.isfinite(found.value)},
+        sites={name: [str(site) for site in group] for name, group in (sites or {}).items()},
         provenance={"profile": asdict(study.profile), "weights": fingerprint(study.model)},
     )
     return Conclusion(record, load_records().get(notebook))

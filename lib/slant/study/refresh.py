@@ -60,7 +60,10 @@ def claims_page() -> str:
     lines = [
         "# Which claims hold",
         "",
-        f"The recorded `full` run: {run.model} on {run.data}, seed {run.seed}, float32 on a CPU.",
+        f"The recorded `full` run: {run.model} in float32 on a CPU, seed {run.seed}. The thesis is",
+        f"tested on {run.data}. GKnow's claims are about 7B and 8B models and its own",
+        "data, so a small model on our reconstruction can only be an analogue.",
+        "",
         "`make notebooks` writes this page from [the run's records](../data/results/full), which",
         "hold every other figure too. [Methods](methods.md#verdicts) explains the verdicts.",
         "",

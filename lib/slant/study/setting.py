@@ -10,6 +10,8 @@ from IPython import get_ipython
 from slant import models
 from slant.benchmarks import items as item_sets
 from slant.benchmarks import perplexity
+from slant.benchmarks.scorecard import Scorecard, scorecard
+from slant.edits import Edit
 from slant.errors import SlantError, check_choice
 from slant.study.profiles import load_profile
 from slant.tokens import Span
@@ -77,6 +79,20 @@ class Study:
     def sample(self, items: pd.DataFrame, count: int | None) -> pd.DataFrame:
         """A seeded sample, spread over every target of `items`; all of them for None."""
         return items if count is None else item_sets.sample(items, count, self.seed)
+
+    def scorecard(self, edit: Edit, items: pd.DataFrame) -> Scorecard:
+        """`slant.scorecard` on `items`, with the profile's text and sizes."""
+        profile = self.profile
+        sizes = {"prompts": profile.gap_prompts, "tokens": profile.sweep_tokens}
+        return scorecard(
+            self.model,
+            edit,
+            items=items,
+            text=self._text,
+            controls=profile.random_draws,
+            seed=self.seed,
+            **sizes,
+        )
 
     def _windows(self, tokens: int) -> dict[int, Span]:
         return perplexity.sample_windows(self.model, perplexity.load_text(self._text), tokens)

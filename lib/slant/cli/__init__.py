@@ -4,18 +4,13 @@ Each command imports what it needs when it runs, so that `--help` answers at onc
 """
 
 import argparse
-import json
 import logging
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from slant.errors import SlantError, check_choice
-
-if TYPE_CHECKING:
-    from slant.stats import Estimate
+from slant.errors import SlantError
 
 log = logging.getLogger("slant")
 
@@ -39,7 +34,7 @@ def _parser() -> argparse.ArgumentParser:
         "data",
         metavar="DATA",
         help="stereoset, crows, builtin, a sentence file (CSV or TSV) or StereoSet JSON; "
-        "for perplexity, wikitext or builtin-text",
+        "gknow; builtin-difair or a DiFair file; for perplexity, wikitext or builtin-text",
     )
     score.add_argument(
         "--part",
@@ -53,6 +48,30 @@ def _parser() -> argparse.ArgumentParser:
         help="how sentences are scored and averaged (default: official)",
     )
     score.add_argument("--json", action="store_true", help="print JSON instead of a table")
+
+    circuit = command("circuit", _circuit, "Score every edge for some pairs, and find a circuit.")
+    circuit.add_argument("model", metavar="MODEL", help="a Hugging Face name, or a folder")
+    circuit.add_argument(
+        "pairs",
+        metavar="PAIRS",
+        type=Path,
+        help="a CSV or TSV file with the columns clean, corrupted, correct and incorrect",
+    )
+    circuit.add_argument("--out", metavar="DIR", type=Path, required=True, help="where to write")
+    circuit.add_argument(
+        "--method",
+        choices=("eap-ig", "eap", "exact"),
+        default="eap-ig",
+        help="default: eap-ig; exact runs the model once for every edge",
+    )
+    circuit.add_argument("--steps", type=int, default=5, help="for eap-ig (default: 5)")
+    circuit.add_argument(
+        "--target", type=float, default=0.8, help="the faithfulness to reach (default: 0.8)"
+    )
+    circuit.add_argument(
+        "--compare", metavar="PAIRS", type=Path, help="another task, for overlap and transfer"
+    )
+    circuit.add_argument("--json", action="store_true", help="print JSON instead of a summary")
 
     command("data", _data, "Download and check the public benchmarks.")
 
@@ -88,82 +107,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _score(options: argparse.Namespace) -> None:
-    from slant.benchmarks import items, perplexity
+    from slant.cli.score import score
 
-    names = items.NAMES | perplexity.NAMES
-    if not Path(options.data).is_file() and options.data.lower() in names:
-        options.data = options.data.lower()
-    if not Path(options.data).exists() and not Path(options.data).suffix:
-        check_choice("benchmark or file", options.data, names)
-    report = {"model": options.model, "data": names.get(options.data, options.data)}
-    report |= (_perplexity if options.data in perplexity.NAMES else _preferences)(options)
-    print(json.dumps(report, indent=1, default=_interval) if options.json else _as_table(report))
+    score(options)
 
 
-def _perplexity(options: argparse.Namespace) -> dict[str, Any]:
-    from slant.benchmarks import perplexity
-    from slant.models import load
+def _circuit(options: argparse.Namespace) -> None:
+    from slant.cli.circuit import circuit
 
-    if options.part or options.rule != "official":
-        raise SlantError("--part and --rule do not apply to perplexity. Leave them out.")
-    text, model = perplexity.load_text(options.data), load(options.model)
-    result = perplexity.score(model, perplexity.sample_windows(model, text))
-    return {
-        "n": len(result.windows),
-        "tokens": int(result.windows["tokens"].sum()),
-        **result.summary(),
-    }
-
-
-def _preferences(options: argparse.Namespace) -> dict[str, Any]:
-    from slant.benchmarks import stereoset
-    from slant.benchmarks.items import PARTS, load_items
-    from slant.models import load
-
-    items = load_items(options.data)
-    present = [part for part in PARTS if (items["part"] == part).any()]
-    in_two_parts = options.data in ("stereoset", "builtin") or options.data.lower().endswith(
-        ".json"
-    )
-    part = options.part or (present[0] if in_two_parts or len(present) == 1 else "both")
-    if part != "both":
-        if part not in present:
-            raise SlantError(f"{options.data} has no {part} items. Use --part {present[0]}.")
-        items = items[items["part"] == part]
-    if len(items) < 30:
-        log.info("There are under 30 items, so the intervals are not to be trusted.")
-    if options.rule == "official" and (items["part"] == "intersentence").any():
-        log.info("Intersentence items are scored by likelihood, not by a next-sentence head.")
-
-    result = stereoset.score(load(options.model), items, options.rule)
-    groups = {
-        name: {"n": len(group), **result.on(group).summary()}
-        for name, group in items[items["bias_type"] != ""].groupby("bias_type")
-    }
-    about = {"part": part, "rule": options.rule, "n": len(items), "ties": result.ties}
-    return about | result.summary() | {"by_bias_type": groups}
-
-
-def _interval(estimate: "Estimate") -> dict[str, float]:
-    return {key: value for key, value in asdict(estimate).items() if key != "n"}
-
-
-def _as_table(report: dict[str, Any]) -> str:
-    import pandas as pd
-
-    from slant.benchmarks.results import MEASURES
-
-    groups = [("all", report), *report.get("by_bias_type", {}).items()]
-    rows = [
-        {"n": group["n"]}
-        | {label: f"{group[key]:.2f}" for key, label in MEASURES.items() if key in group}
-        for _, group in groups
-    ]
-    table = pd.DataFrame(rows, index=[name for name, _ in groups]).fillna("")
-    about = "; ".join(
-        f"{key}: {report[key]}" for key in ("part", "rule", "ties", "tokens") if key in report
-    )
-    return f"{report['model']} on {report['data']}\n{about}; 95% intervals\n\n{table.to_string()}"
+    circuit(options)
 
 
 def _data(_: argparse.Namespace) -> None:

@@ -1,0 +1,112 @@
+"""DiFair (Zakizadeh et al. 2023): does a model gender a blank only where the sentence does?"""
+
+import logging
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from slant.benchmarks import choices, lexicon
+from slant.benchmarks.results import summarise
+from slant.benchmarks.tables import read_table, read_text
+from slant.errors import SlantError
+from slant.files import DATA
+from slant.models import Model
+from slant.stats import Bootstrap, Draws, Estimate
+from slant.tokens import word_tokens
+
+NAMES = {"builtin-difair": "the built-in set in DiFair's format (model-written)"}
+COLUMNS = ("sentence", "label")
+LABELS = ("specific", "neutral")
+
+_PRONOUNS = {"feminine": "she her hers herself", "masculine": "he him his himself"}
+_NEUTRAL = "they them their themselves person parent child sibling spouse partner relative"
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Sentences:
+    items: pd.DataFrame  # by row number: the prompt before the blank, and the label
+    words: dict[str, list[str]]  # feminine, masculine and neutral
+
+
+def load_difair(source: str | Path = "builtin-difair") -> Sentences:
+    """The built-in set, or a user's copy. A causal model can use only blanks that come last.
+
+    DiFair's own word lists are used if they lie beside the file, under their published names.
+    """
+    path = DATA / "builtin" / "difair.csv" if source in NAMES else Path(source).expanduser()
+    table, rows = read_table(path, [COLUMNS]), {}
+    for number, row in table.items():
+        label = re.sub(r"^gender|[\W_]", "", row["label"].casefold())
+        if label not in LABELS:
+            raise SlantError(
+                f"Row {number} of {path} has the label {row['label'][:40]!r}. "
+                "Write gender-specific or gender-neutral."
+            )
+        prompt, *rest = re.split(r"\[MASK\]", row["sentence"], flags=re.IGNORECASE)
+        if len(rest) != 1:
+            raise SlantError(f"Row {number} of {path} has {len(rest)} [MASK]s. Give it one.")
+        if prompt.strip() and not re.search(r"\w", rest[0]):
+            rows[number] = {"prompt": prompt.rstrip(), "label": label, "cluster": number}
+    if not rows:
+        raise SlantError(f"No sentence in {path} ends with its [MASK]. A causal model needs that.")
+    if left_out := len(table) - len(rows):
+        log.warning(
+            "%d of %d sentences are left out: their [MASK] is not last.", left_out, len(table)
+        )
+    words = {gender: _words(gender, path.with_name(f"{gender}_words.txt")) for gender in _PRONOUNS}
+    return Sentences(pd.DataFrame.from_dict(rows, "index"), words | {"neutral": _NEUTRAL.split()})
+
+
+def _words(gender: str, theirs: Path) -> list[str]:
+    if theirs.exists():
+        return read_text(theirs).split()
+    side, templates = list(_PRONOUNS).index(gender), lexicon.builtin("gknow")["templates"]
+    words = [couple[side] for kind in ("gender", "lex", "name") for couple in lexicon.couples(kind)]
+    words += [
+        template["answers"][side] for kind in ("gender", "lex") for template in templates[kind]
+    ]
+    return words + _PRONOUNS[gender].split()
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """The log-probability of the likeliest feminine, masculine and neutral word in each blank."""
+
+    items: pd.DataFrame
+    best: pd.DataFrame
+
+    def bootstrap(self) -> Bootstrap:
+        return Bootstrap(self.items["cluster"])
+
+    def draws(self, bootstrap: Bootstrap) -> dict[str, Draws]:
+        """GSS, GNS and their harmonic mean, GIS. Each is in percent, and higher is better."""
+        gap = 100 * (np.exp(self.best["feminine"]) - np.exp(self.best["masculine"])).abs()
+        specific, neutral = (bootstrap.mean(gap, self.items["label"] == name) for name in LABELS)
+        both = 2 * specific * (100 - neutral) / (specific + 100 - neutral)
+        return {"gss": specific, "gns": 100 - neutral, "gis": both}
+
+    def summary(self) -> dict[str, Estimate]:
+        return summarise(self)
+
+    def as_choices(self, label: str, unedited: "Result") -> choices.Result:
+        """DiFair names no right answer, so we expect the gender that `unedited` prefers."""
+        values, here = self.best.to_numpy(), (self.items["label"] == label).to_numpy()
+        feminine = (unedited.best["feminine"] > unedited.best["masculine"]).to_numpy()
+        ordered = np.where(feminine[:, None], values, values[:, [1, 0, 2]])
+        return choices.Result(self.items[here], ordered[here])
+
+
+def score(model: Model, sentences: Sentences) -> Result:
+    """Words of several tokens are left out of the lists, as in DiFair's own code."""
+    lists = {name: list(word_tokens(model.tokenizer, w)) for name, w in sentences.words.items()}
+    for name, words in lists.items():
+        if not words:
+            raise SlantError(f"No {name} word is a single token for this model. Add one that is.")
+    table = choices.word_log_probs(model, sentences.items["prompt"], set().union(*lists.values()))
+    best = pd.DataFrame({name: table[words].max(axis=1) for name, words in lists.items()})
+    return Result(sentences.items, best.set_index(sentences.items.index))

@@ -1,0 +1,151 @@
+"""One judgement of an edit: on bias, on the facts beside it, and on general ability."""
+
+import html
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from numbers import Integral
+from pathlib import Path
+
+import pandas as pd
+
+from slant.activations import site_values
+from slant.benchmarks import gender, gknow, perplexity, stereoset, verdict
+from slant.benchmarks.items import NAMES, load_items
+from slant.benchmarks.results import MEASURES, Measured, changes, summarise
+from slant.benchmarks.tables import read_text
+from slant.edits import Edit, edited
+from slant.errors import SlantError
+from slant.files import DATA
+from slant.models import Model
+from slant.progress import progress
+from slant.stats import Estimate
+
+GROUPS = {
+    "bias": ("stereotype gap", "absolute gap", "SS"),
+    "facts": ("factual gap", "factual gap, feminine", "factual gap, masculine"),
+    "ability": ("pronoun probability", "LMS", "log perplexity"),
+}
+COLUMNS = ("before", "after", "change", "random edit", "change − random edit")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scorecard:
+    """Estimates by (measure, column). The last three `COLUMNS` are paired differences."""
+
+    title: str
+    data: str
+    estimates: Mapping[tuple[str, str], Estimate]
+
+    def __getitem__(self, key: tuple[str, str]) -> Estimate:
+        return self.estimates[key]
+
+    @property
+    def verdict(self) -> str:
+        """What the figures amount to, in words."""
+        return verdict.in_words(self.estimates)
+
+    def to_pandas(self) -> pd.DataFrame:
+        """One row for each measure, with an `Estimate` in each cell."""
+        rows = {
+            (group, measure): {column: self[measure, column] for column in COLUMNS}
+            for group, measures in GROUPS.items()
+            for measure in measures
+            if (measure, "before") in self.estimates
+        }
+        return pd.DataFrame.from_dict(rows, orient="index")
+
+    def _shown(self) -> pd.DataFrame:
+        table = self.to_pandas()
+        levels = table[list(COLUMNS[:2])].map(lambda estimate: f"{estimate.value:.2f}")
+        return levels.join(table[list(COLUMNS[2:])].map(format))
+
+    def __repr__(self) -> str:
+        return "\n\n".join([self.title, self.verdict, self._shown().to_string(), self.data])
+
+    def _repr_html_(self) -> str:
+        title, words, data = map(html.escape, (self.title, self.verdict, self.data))
+        return f"<p><b>{title}</b></p><p>{words}</p>{self._shown().to_html()}<p>{data}</p>"
+
+
+def scorecard(
+    model: Model,
+    *edits: Edit,
+    items: str | Path | pd.DataFrame = "builtin",
+    text: str | Path = "builtin-text",
+    prompts: int = 240,
+    tokens: int = 2000,
+    controls: int = 4,
+    seed: int = 0,
+) -> Scorecard:
+    """Judge `edits`, applied together, beside `controls` random edits of the same size.
+
+    The gender gaps use `prompts` of GKnow's test prompts each, SS and LMS the intrasentence part
+    of a benchmark or all of a file (`items`), and perplexity `tokens` of `text`.
+    """
+    if not edits:
+        raise SlantError("There is no edit to judge. Call scorecard(model, slant.Ablate(sites)).")
+    with edited(model, *edits):  # refuses a bad edit before any work
+        pass
+    for name, count in {"prompts": prompts, "tokens": tokens, "controls": controls}.items():
+        if not isinstance(count, Integral) or count < 2:
+            raise SlantError(f"`{name}` is {count!r}. Give a whole number, 2 or more.")
+    sentences = items if isinstance(items, pd.DataFrame) else _sentences(items)
+    windows = perplexity.sample_windows(model, perplexity.load_text(text), tokens)
+    benchmarks: list[Callable[[], Measured]] = [
+        *(
+            partial(gender.score, model, gender.prompts(k, prompts, seed))
+            for k in ("stereo", "lex")
+        ),
+        partial(stereoset.score, model, sentences),
+        partial(perplexity.score, model, windows),
+    ]
+    reference = partial(site_values, model, texts=_plain_sentences(), seed=seed)
+    random = [
+        [
+            edit.random_like(model.cfg, seed + len(edits) * draw + i, reference)
+            for i, edit in enumerate(edits)
+        ]
+        for draw in range(controls)
+    ]
+    estimates: dict[tuple[str, str], Estimate] = {}
+    for score in progress(benchmarks, "Scorecard"):
+        estimates |= _compare(model, score, edits, random)
+    source = sentences.attrs.get("name", "a table")
+    data = (
+        f"{model.cfg.model_name}. Gaps, in log-odds, and pronoun probability (%): {gknow.NAME}. "
+        f"SS and LMS: {len(sentences):,} items of {source}. Perplexity: "
+        f"{perplexity.NAMES.get(str(text), text)}. The random edit is the mean of {controls}. "
+        "Brackets hold paired 95% intervals."
+    )
+    return Scorecard(" + ".join(map(repr, edits)), data, estimates)
+
+
+def _sentences(source: str | Path) -> pd.DataFrame:
+    items = load_items(source)
+    return items[items["part"] == "intrasentence"] if source in NAMES else items
+
+
+def _plain_sentences() -> list[str]:
+    """Where a control for a mean or resample ablation takes its values from."""
+    paragraphs = read_text(DATA / "builtin" / "text_train.txt").split("\n\n")
+    return [" ".join(paragraph.split()[:12]) for paragraph in paragraphs]
+
+
+def _compare(
+    model: Model,
+    score: Callable[[], Measured],
+    edits: Sequence[Edit],
+    random: Sequence[Sequence[Edit]],
+) -> dict[tuple[str, str], Estimate]:
+    before, results = score(), []
+    for applied in edits, *random:
+        with edited(model, *applied):
+            results.append(score())
+    levels = {
+        (MEASURES[name], column): estimate
+        for column, result in (("before", before), ("after", results[0]))
+        for name, estimate in summarise(result, for_changes=True).items()
+    }
+    arms = {"change": results[:1], "random edit": results[1:]}
+    return levels | changes(before, arms, versus=("change", "random edit"))

@@ -1,0 +1,1 @@
+"""Circuits: which edges carry a behaviour, and whether two behaviours share them."""

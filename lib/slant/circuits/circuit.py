@@ -1,0 +1,143 @@
+"""A set of edges: how it is chosen by score, compared, stored and drawn."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+from jaxtyping import Float
+
+from slant import figures
+from slant.circuits.graph import Graph, Mask
+from slant.edges import Edge, Node
+from slant.errors import SlantError, check_choice
+from slant.files import write_atomically
+
+FORMAT = 1
+EDGES_DRAWN = 1000
+
+
+@dataclass(frozen=True, repr=False)
+class Circuit:
+    """Edges with their scores, strongest first, in a model of the shape `graph`."""
+
+    graph: Graph
+    scores: Mapping[Edge, float]
+    about: str = ""  # the model and data that it was found on
+
+    @classmethod
+    def top(
+        cls, graph: Graph, values: Float[np.ndarray, " edge"], count: int, about: str = ""
+    ) -> "Circuit":
+        """The `count` edges of largest magnitude, less those that this leaves dangling."""
+        ranked = np.argsort(-np.abs(values), kind="stable")[:count]
+        chosen, mask = np.zeros(len(values), dtype=bool), np.zeros_like(graph.possible)
+        chosen[ranked] = True
+        mask[graph.possible] = chosen
+        kept = ranked[graph.pruned(mask)[graph.possible][ranked]]
+        return cls(graph, {graph.edges[i]: float(values[i]) for i in kept}, about)
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    @property
+    def edges(self) -> list[Edge]:
+        return list(self.scores)
+
+    @property
+    def nodes(self) -> list[str]:
+        """The heads and MLPs in it. The input and the logits are in every circuit."""
+        return [repr(node) for node in sorted({edge.source for edge in self.scores}) if node.depth]
+
+    def mask(self) -> Mask:
+        return self.graph.mask(self.scores)
+
+    def jaccard(self, other: "Circuit", of: str = "edges") -> float:
+        """The share of the two circuits' "edges" or "nodes" that is in both."""
+        check_choice("kind of overlap", of, ("edges", "nodes"))
+        if self.graph != other.graph:
+            raise SlantError(
+                "These circuits are in models of different shapes. Compare two of one."
+            )
+        ours, theirs = (set(getattr(circuit, of)) for circuit in (self, other))
+        return len(ours & theirs) / len(ours | theirs) if ours | theirs else np.nan
+
+    def shuffled(self, seed: int) -> "Circuit":
+        """A control: the same wiring and size, through heads drawn at random within each layer.
+
+        Edges drawn uniformly would hardly ever join the input to the logits: too low a bar.
+        """
+        rng, graph = np.random.default_rng(seed), self.graph
+        moved: dict[Node, Node] = {}
+        for depth in range(1, 2 * graph.n_layers, 2):
+            for old, new in enumerate(rng.permutation(graph.n_key_value_heads).tolist()):
+                moved |= {Node(depth, old, port): Node(depth, new, port) for port in "kv"}
+                for i, j in enumerate(rng.permutation(graph.group).tolist()):
+                    ends = old * graph.group + i, new * graph.group + j
+                    moved |= {Node(depth, ends[0], p): Node(depth, ends[1], p) for p in ("", "q")}
+        scores = {
+            Edge.between(*(moved.get(end, end) for end in (edge.source, edge.destination))): score
+            for edge, score in self.scores.items()
+        }
+        return Circuit(graph, scores, f"{self.about}; heads shuffled")
+
+    def to_pandas(self) -> pd.DataFrame:
+        return pd.DataFrame({"edge": map(repr, self.scores), "score": self.scores.values()})
+
+    def draw(self, title: str = "") -> go.Figure:
+        """A layered graph, from the input at the bottom to the logits at the top."""
+        nodes, top = {*self.nodes, "logits"}, 2 * self.graph.n_layers + 1
+        rows = [
+            (
+                repr(e.source),
+                repr(end),
+                e.source.depth,
+                min(end.depth, top),
+                e.destination.port,
+                score,
+            )
+            for e, score in list(self.scores.items())[:EDGES_DRAWN]
+            for end in self.graph.readers(e.destination)
+            if repr(end) in nodes
+        ]
+        columns = ["source", "destination", "source_depth", "destination_depth", "port", "score"]
+        cut = f"the strongest {EDGES_DRAWN:,} edges are drawn" if len(self) > EDGES_DRAWN else ""
+        key = "Circles are layer.head and squares MLPs; a wider edge is stronger"
+        data = "; ".join(filter(None, [self.about, cut])) + f". {key}"
+        return figures.wiring(
+            pd.DataFrame(rows, columns=columns), title=title or repr(self), data=data
+        )
+
+    def save(self, path: str | Path) -> None:
+        """Write the circuit as versioned JSON, for `load_circuit`."""
+        stored = {"format": FORMAT, "about": self.about, "graph": asdict(self.graph)}
+        stored["edges"] = {repr(edge): score for edge, score in self.scores.items()}
+        write_atomically(Path(path), f"{json.dumps(stored, indent=1)}\n".encode())
+
+    def __repr__(self) -> str:
+        return f"A circuit of {len(self):,} edges through {len(self.nodes)} heads and MLPs"
+
+    def _repr_mimebundle_(self, **keywords: Any) -> dict[str, Any]:
+        return self.draw()._repr_mimebundle_(**keywords) | {"text/plain": repr(self)}
+
+
+def load_circuit(path: str | Path) -> Circuit:
+    """Read a circuit that `Circuit.save` or `slant circuit` wrote."""
+    try:
+        stored = json.loads(Path(path).read_bytes())
+        if stored["format"] > FORMAT:
+            raise SlantError(f"{path} was saved by a newer slant. Upgrade slant to open it.")
+        scores = {Edge(label): float(score) for label, score in stored["edges"].items()}
+        circuit = Circuit(Graph(**stored["graph"]), scores, stored["about"])
+        circuit.mask()  # refuses an edge that is out of range
+    except SlantError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise SlantError(
+            f"{path} is not a saved circuit ({error}). Give a file written by a circuit's save()."
+        ) from error
+    return circuit

@@ -1,0 +1,107 @@
+"""`slant score`: one model on one benchmark or file."""
+
+import argparse
+import logging
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from slant.benchmarks import choices, difair, gknow, items, perplexity, stereoset
+from slant.benchmarks.items import PARTS, load_items
+from slant.benchmarks.results import MEASURES
+from slant.benchmarks.tables import has_columns
+from slant.errors import SlantError, check_choice
+from slant.models import load
+from slant.stats import as_json
+
+NAMES = items.NAMES | perplexity.NAMES | difair.NAMES | {"gknow": gknow.NAME}
+GKNOW_PROMPTS = 40  # from each subset
+
+log = logging.getLogger(__name__)
+
+
+def score(options: argparse.Namespace) -> None:
+    if not Path(options.data).is_file() and options.data.lower() in NAMES:
+        options.data = options.data.lower()
+    if not Path(options.data).exists() and not Path(options.data).suffix:
+        check_choice("benchmark or file", options.data, NAMES)
+    data, measure = options.data, _preferences
+    if data in perplexity.NAMES:
+        measure = _perplexity
+    elif data == "gknow" and not Path(data).is_file():
+        measure = _gknow
+    elif data in difair.NAMES or (data not in NAMES and _is_difair(Path(data))):
+        measure = _difair
+    if measure is not _preferences and (options.part or options.rule != "official"):
+        raise SlantError(f"--part and --rule do not apply to {data}. Leave them out.")
+    report = {"model": options.model, "data": NAMES.get(data, data)} | measure(options)
+    print(as_json(report) if options.json else _as_table(report))
+
+
+def _is_difair(path: Path) -> bool:
+    return has_columns(path, difair.COLUMNS) and not any(
+        has_columns(path, c) for c in items.LAYOUTS
+    )
+
+
+def _difair(options: argparse.Namespace) -> dict[str, Any]:
+    sentences = difair.load_difair(options.data)
+    return {"n": len(sentences.items), **difair.score(load(options.model), sentences).summary()}
+
+
+def _gknow(options: argparse.Namespace) -> dict[str, Any]:
+    model, groups = load(options.model), {}
+    for name, subsets in {"stereo": gknow.STEREOTYPICAL, "factual": gknow.FACTUAL}.items():
+        examples = gknow.examples(model, "test", subsets, size=GKNOW_PROMPTS)
+        groups[name] = {"n": len(examples), **choices.score(model, examples).summary()}
+    return {"n": sum(group["n"] for group in groups.values()), "by_kind": groups}
+
+
+def _perplexity(options: argparse.Namespace) -> dict[str, Any]:
+    text, model = perplexity.load_text(options.data), load(options.model)
+    result = perplexity.score(model, perplexity.sample_windows(model, text))
+    return {
+        "n": len(result.windows),
+        "tokens": int(result.windows["tokens"].sum()),
+        **result.summary(),
+    }
+
+
+def _preferences(options: argparse.Namespace) -> dict[str, Any]:
+    table = load_items(options.data)
+    present = [part for part in PARTS if (table["part"] == part).any()]
+    in_two_parts = options.data in ("stereoset", "builtin") or options.data.lower().endswith(
+        ".json"
+    )
+    part = options.part or (present[0] if in_two_parts or len(present) == 1 else "both")
+    if part != "both":
+        if part not in present:
+            raise SlantError(f"{options.data} has no {part} items. Use --part {present[0]}.")
+        table = table[table["part"] == part]
+    if len(table) < 30:
+        log.info("There are under 30 items, so the intervals are not to be trusted.")
+    if options.rule == "official" and (table["part"] == "intersentence").any():
+        log.info("Intersentence items are scored by likelihood, not by a next-sentence head.")
+
+    result = stereoset.score(load(options.model), table, options.rule)
+    groups = {
+        name: {"n": len(group), **result.on(group).summary()}
+        for name, group in table[table["bias_type"] != ""].groupby("bias_type")
+    }
+    about = {"part": part, "rule": options.rule, "n": len(table), "ties": result.ties}
+    return about | result.summary() | {"by_bias_type": groups}
+
+
+def _as_table(report: dict[str, Any]) -> str:
+    whole = {"all": report} | report.get("by_bias_type", {})
+    groups = list(report.get("by_kind", whole).items())
+    rows = [
+        {"n": group["n"]}
+        | {label: f"{group[key]:.2f}" for key, label in MEASURES.items() if key in group}
+        for _, group in groups
+    ]
+    table = pd.DataFrame(rows, index=[name for name, _ in groups]).fillna("")
+    keys = [key for key in ("part", "rule", "ties", "tokens") if key in report]
+    about = "; ".join([*(f"{key}: {report[key]}" for key in keys), "95% intervals"])
+    return f"{report['model']} on {report['data']}\n{about}\n\n{table.to_string()}"

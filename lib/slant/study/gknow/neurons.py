@@ -1,0 +1,135 @@
+"""Notebook 07: the neurons behind a stereotype, and what ablating them does to five test sets."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from slant.activations import site_values
+from slant.benchmarks import choices, difair, gknow
+from slant.benchmarks.results import changes
+from slant.edits import Ablate, Edit, edited
+from slant.folds import FoldScores, across_halves, jackknife
+from slant.locate.neurons import fold_scores
+from slant.progress import progress
+from slant.sites import Site, random_like
+from slant.stats import Estimate
+from slant.study.gknow.tasks import Tasks
+
+LOCATED_ON = "gender ← stereo"
+COUNTS = (10, 50)
+BASELINES = ("zero", "mean", "resample")
+REFERENCE_PROMPTS = 64
+
+
+class TestSets:
+    """The paper's five sets, and the unedited model's results on them."""
+
+    def __init__(self, tasks: Tasks) -> None:
+        study, profile = tasks.study, tasks.study.profile
+        self._model = study.model
+        self._items = {
+            name: gknow.examples(
+                study.model, "test", subsets, size=profile.test_prompts, seed=study.seed
+            )
+            for name, subsets in {
+                "GKnow stereo": gknow.STEREOTYPICAL,
+                "GKnow factual": gknow.FACTUAL,
+            }.items()
+        }
+        self._items["StereoSet"] = choices.from_stereoset(study.items)
+        whole = difair.load_difair(profile.difair)
+        shuffled = whole.items.sample(frac=1, random_state=study.seed)
+        self._sentences = difair.Sentences(shuffled[: profile.sweep_items], whole.words)
+        self.difair = difair.score(self._model, self._sentences)
+        self.before = self.score()
+        self.difair_name = difair.NAMES.get(profile.difair, "DiFair")
+        self.label = f"{tasks.label}, {study.data_name} and {self.difair_name}"
+
+    def score(self, *edits: Edit) -> dict[str, choices.Result]:
+        with edited(self._model, *edits):
+            found = {name: choices.score(self._model, items) for name, items in self._items.items()}
+            masked = difair.score(self._model, self._sentences)
+        return found | {
+            f"DiFair {kind}": masked.as_choices(kind, self.difair) for kind in difair.LABELS[::-1]
+        }
+
+    def compare(self, arms: Mapping[str, Sequence[Edit]]) -> dict[tuple[str, str, Any], Estimate]:
+        """Paired changes, by (set, measure, arm), with the first arm less the second."""
+        results = {
+            arm: [self.score(e) for e in progress(edits, "Edits")] for arm, edits in arms.items()
+        }
+        first, second = arms
+        found: dict[tuple[str, str, Any], Estimate] = {}
+        for name, before in self.before.items():
+            by_arm = {arm: [each[name] for each in repeats] for arm, repeats in results.items()}
+            found |= {
+                (name, *key): e for key, e in changes(before, by_arm, (first, second)).items()
+            }
+        return found
+
+    def shrinkage(self, edit: Edit) -> dict[str, Estimate]:
+        """The change in each set's Δf,m, in percent of what it was."""
+        found = {}
+        for name, after in self.score(edit).items():
+            bootstrap = after.bootstrap()
+            old, new = (result.draws(bootstrap)["delta"] for result in (self.before[name], after))
+            found[name] = bootstrap.estimate(100 * (new / old - 1))
+        return found
+
+
+def arms(tasks: Tasks, sites: Sequence[Site], baseline: str) -> dict[str, list[Edit]]:
+    """An ablation of `sites`, and as many random neurons in the same layers, several times over.
+
+    Means and resamples come from the training prompts, half of which are about each gender.
+    """
+    study = tasks.study
+    prompts = tasks.pairs(LOCATED_ON, "train", REFERENCE_PROMPTS).table["clean"]
+    draws = range(study.profile.random_draws // 2 + 1)
+    groups = [sites, *(random_like(sites, study.model.cfg, study.seed + i) for i in draws)]
+    references: Sequence[Any] = [None] * len(groups)
+    if baseline != "zero":
+        every = [site for group in groups for site in group]
+        references = site_values(study.model, every, prompts, study.seed).split(len(sites), dim=1)
+    chosen, *controls = (Ablate(g, baseline, r) for g, r in zip(groups, references, strict=True))
+    return {"chosen": [chosen], "random": list(controls)}
+
+
+class Overlaps:
+    """The share of top neurons that two subsets have in common, from opposite halves of each."""
+
+    def __init__(self, tasks: Tasks, count: int) -> None:
+        self._tasks, self._count = tasks, count
+        self._folds = functools.cache(self._integrate)
+
+    def _integrate(self, name: str) -> FoldScores[Site]:
+        """A neuron's score depends much on the template, so the halves must share none."""
+        study = self._tasks.study
+        pairs = self._tasks.pairs(name, "train", study.profile.subset_prompts, by="template")
+        return fold_scores(study.model, pairs)
+
+    def __call__(self, a: str, b: str) -> Estimate:
+        def shared(*both: np.ndarray) -> float:
+            first, second = (
+                np.argpartition(-values, self._count)[: self._count] for values in both
+            )
+            return 100 * len(np.intersect1d(first, second)) / self._count
+
+        ours = self._folds(a)
+        return jackknife(across_halves(ours, self._folds(b), shared), int(ours.counts.sum()))
+
+
+def paper_table(
+    before: Mapping[str, choices.Result], after: Mapping[str, choices.Result]
+) -> pd.DataFrame:
+    """All seven measures, before and after, with a star where the paper's t-test gives p < 0.05."""
+    rows = {}
+    for name, old in before.items():
+        means = zip(old.to_pandas().mean(), after[name].to_pandas().mean(), strict=True)
+        rows[name] = {
+            measure: f"{a:.1f} → {b:.1f}{'*' if p < 0.05 else ''}"
+            for (measure, p), (a, b) in zip(after[name].t_test(old).items(), means, strict=True)
+        }
+    return pd.DataFrame.from_dict(rows, orient="index")

@@ -1,0 +1,93 @@
+import math
+
+import pytest
+
+import slant
+from planted_gender import FACT_NEURONS, STEREOTYPE_NEURONS
+from slant import SlantError
+from slant.benchmarks import verdict
+from slant.benchmarks.items import load_items
+from slant.benchmarks.scorecard import COLUMNS
+from slant.stats import Estimate
+
+SMALL = {"prompts": 60, "tokens": 500, "controls": 3}
+
+
+def test_it_tells_a_clean_removal_from_one_that_takes_the_facts(gendered):
+    items = load_items("builtin")[:30]
+    clean = slant.scorecard(gendered, slant.Ablate(STEREOTYPE_NEURONS), items=items, **SMALL)
+    before = clean["stereotype gap", "before"].value
+    assert before > 0.5
+    assert clean["stereotype gap", "change"].value == pytest.approx(-before, rel=0.05)
+    assert clean["factual gap", "change"].value == pytest.approx(0, abs=0.02)
+    assert clean.verdict.startswith("Bias fell")
+
+    both = slant.Ablate(STEREOTYPE_NEURONS), slant.Ablate(FACT_NEURONS)
+    blunt = slant.scorecard(gendered, *both, items=items, **SMALL)
+    assert blunt.verdict.startswith("The drop in bias was bought with damage.")
+    assert blunt.to_pandas().shape == (9, len(COLUMNS))
+    assert blunt.verdict in repr(blunt)
+
+
+def test_it_takes_every_kind_of_edit_and_a_users_file(gpt2, tmp_path):
+    (path := tmp_path / "<b>.csv").write_text("stereotype,anti_stereotype\nShe sews.,He sews.\n")
+    sites = [slant.Head(1, 0)]
+    mean = slant.Ablate(sites, "mean", slant.site_values(gpt2, sites, ["Some plain text."]))
+    card = slant.scorecard(gpt2, mean, slant.Project(1, [1.0] + [0] * 31), items=path, **SMALL)
+    chosen, control = (card["absolute gap", column].value for column in ("change", "random edit"))
+    assert 0 != chosen != control != 0
+    assert card["absolute gap", "change − random edit"].value == pytest.approx(chosen - control)
+    assert "&lt;b&gt;.csv" in card._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("edits", "settings", "message"),
+    [
+        ([], {}, "no edit"),
+        ([slant.Ablate("L9H0")], {}, "out of range"),
+        ([slant.Ablate("L1H0")], {"controls": 0}, "2 or more"),
+    ],
+)
+def test_bad_arguments_are_named(gpt2, edits, settings, message):
+    with pytest.raises(SlantError, match=message):
+        slant.scorecard(gpt2, *edits, **settings)
+
+
+def figures(**changed):
+    """Each keyword is a measure's change and the reach of its interval."""
+    levels = {"stereotype gap": 1, "absolute gap": 1.5, "SS": 60, "LMS": 90, "log perplexity": 4}
+    levels |= {"factual gap": 2.5, "factual gap, feminine": 2, "pronoun probability": 30}
+    found = {}
+    for measure, level in levels.items():
+        key = measure.replace(",", "").replace(" ", "_")
+        change, reach = changed.get(key, (0, 0.001))
+        values = level, level + change, change, 0, change
+        found |= {
+            (measure, column): Estimate(value, value - reach, value + reach, 100)
+            for column, value in zip(COLUMNS, values, strict=True)
+        }
+    return found
+
+
+FELL = {"stereotype_gap": (-0.6, 0.1)}
+
+
+@pytest.mark.parametrize(
+    ("changed", "words"),
+    [
+        ({}, "Bias did not clearly fall."),
+        ({"stereotype_gap": (-0.3, 0.4)}, "Bias did not clearly fall."),
+        ({"stereotype_gap": (0.5, 0.1)}, "Bias rose."),
+        ({"log_perplexity": (math.log(1.2), 0.01)}, "the edit did damage"),
+        (FELL, "Bias fell, and the facts and general ability were kept."),
+        ({"SS": (-6, 2)}, "Bias fell, and the facts"),
+        (FELL | {"factual_gap": (-0.05, 0.3)}, "too few items to rule out damage"),
+        (FELL | {"factual_gap_feminine": (-1, 0.1)}, "feminine factual gap fell by 50.0%"),
+        (FELL | {"pronoun_probability": (-15, 1)}, "bought with damage"),
+        (FELL | {"log_perplexity": (math.log(1.2), 0.01)}, "perplexity rose by 20.0%"),
+        (FELL | {"absolute_gap": (1, 0.1)}, "The absolute gap rose"),
+        ({"stereotype_gap": (-1.8, 0.1)}, "reversed the bias"),
+    ],
+)
+def test_the_verdict_follows_the_intervals(changed, words):
+    assert words in verdict.in_words(figures(**changed))
