@@ -11,6 +11,7 @@ from planted_gender import STEREOTYPE_EDGES
 from slant import SlantError
 from slant.benchmarks import gknow
 from slant.cli import main
+from slant.pairs import COLUMNS
 
 HEADER = "clean,corrupted,correct,incorrect\n"
 GOOD = "The nurse said that,The pilot said that,she,he\n"
@@ -20,6 +21,8 @@ BAD = {
     "The nurse said that,The pilot said that,she,zzz\n": "Row 3: .*'zzz' is not a single",
     "The nurse said that,The nurse said that,she,he\n": "Row 3: .*identical",
     "The nurse said that,The pilot said that,she,she\n": "Row 3: .*both correct and incorrect",
+    "The nurse said that,The pilot said that,.,he\n": "Row 3: .*Choose a word",
+    "The nurse said (,The pilot said (,she,he\n": "Row 3: .*opening quote or bracket",
     f"Nurse{' a' * 200},Pilot{' a' * 200},she,he\n": "Row 3: .*202 tokens",
 }
 
@@ -36,9 +39,8 @@ def run(gendered, tmp_path, capsys):
 
 
 def as_csv(model, kind, size):
-    table = gknow.pairs(model, "train", f"pronoun_prediction_based_on_{kind}", size).table
-    words = {name: table[name].str[0] for name in ("correct", "incorrect")}
-    return table.drop(columns="cluster").assign(**words).to_csv(index=False)
+    pairs = gknow.pairs(model, "train", f"pronoun_prediction_based_on_{kind}", size)
+    return pairs.to_pandas()[list(COLUMNS)].to_csv(index=False)
 
 
 @pytest.mark.parametrize(("row", "message"), BAD.items())
@@ -91,6 +93,25 @@ def test_it_scores_all_pairs_and_judges_the_circuit_on_some_held_out(run, gender
     assert written[list(map(repr, scores.sites))].tolist() == pytest.approx(scores.values, abs=1e-5)
     assert set(map(repr, slant.load_circuit(out / "circuit.json").edges)) == STEREOTYPE_EDGES
     assert "Plotly.newPlot" in (out / "circuit.html").read_text()
+
+
+def test_two_files_hold_out_the_same_clusters(gendered):
+    first = slant.load_pairs(gendered, occupation_pairs())
+    second = slant.load_pairs(gendered, occupation_pairs()[::-1])
+    assert second.folds[::-1].tolist() != first.folds.tolist()
+    assert second.folded_like(first).folds[::-1].tolist() == first.folds.tolist()
+
+
+def test_a_tables_own_clusters_may_be_numbers_or_missing(gendered):
+    table = occupation_pairs()[:6].assign(Cluster=[10, 10, 20, 30, None, None])
+    assert slant.load_pairs(gendered, table).folds.tolist() == [0, 0, 1, 2, 3, 4]
+
+
+def test_the_other_files_warnings_are_printed(run, tmp_path):
+    (other := tmp_path / "swapped.csv").write_text(HEADER + GOOD.replace("she,he", "he,she"))
+    output = run(HEADER + GOOD * 2, "--compare", other).out
+    assert f"Note on {other}: The correct answer does better after the corrupted" in output
+    assert "Rows that repeat an earlier one" in output
 
 
 def test_one_usable_pair_is_enough_and_is_labelled_in_sample(run):

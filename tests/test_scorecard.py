@@ -81,7 +81,9 @@ FELL = {"stereotype_gap": (-0.6, 0.1)}
         ({"log_perplexity": (math.log(1.2), 0.01)}, "the edit did damage"),
         (FELL, "Bias fell, and the facts and general ability were kept."),
         ({"SS": (-6, 2)}, "Bias fell, and the facts"),
-        (FELL | {"factual_gap": (-0.05, 0.3)}, "too few items to rule out damage"),
+        (FELL | {"factual_gap": (-0.05, 0.3)}, "some is not ruled out"),
+        (FELL | {"SS": (15, 2)}, "Bias fell on one measure and rose on the other."),
+        ({"stereotype_gap": (-0.02, 0.001)}, "hardly moved"),
         (FELL | {"factual_gap_feminine": (-1, 0.1)}, "feminine factual gap fell by 50.0%"),
         (FELL | {"pronoun_probability": (-15, 1)}, "bought with damage"),
         (FELL | {"log_perplexity": (math.log(1.2), 0.01)}, "perplexity rose by 20.0%"),
@@ -91,3 +93,14 @@ FELL = {"stereotype_gap": (-0.6, 0.1)}
 )
 def test_the_verdict_follows_the_intervals(changed, words):
     assert words in verdict.in_words(figures(**changed))
+
+
+def test_a_drop_that_a_random_edit_matches_is_no_clean_pass():
+    found = figures(**FELL) | {("stereotype gap", "change − random edit"): Estimate(0, -1, 1, 9)}
+    assert verdict.in_words(found).startswith("Bias fell, but not clearly more")
+
+
+def test_a_gender_whose_gap_was_hidden_by_a_default_can_still_be_damaged():
+    hidden = {("factual gap, feminine", "before"): Estimate(-0.5, -0.7, -0.3, 9)}
+    found = figures(**FELL, factual_gap_feminine=(-3, 0.1)) | hidden
+    assert "bought with damage" in verdict.in_words(found)

@@ -55,7 +55,7 @@ class Edit(ABC):
             "edit": type(self).__name__,
             "fields": json.dumps(plain, default=repr),
         }
-        write_atomically(Path(path), safetensors.torch.save(tensors, header))
+        write_atomically(Path(path).expanduser(), safetensors.torch.save(tensors, header))
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -182,6 +182,7 @@ def _frozen(values: Any, name: str) -> Float[Tensor, "row column"]:
 
 def load_edit(path: str | Path) -> Edit:
     """Read an edit that `Edit.save` wrote."""
+    path = Path(path).expanduser()
     try:
         with safe_open(path, framework="pt") as file:
             header = file.metadata() or {}

@@ -1,12 +1,15 @@
 """Token-aligned prompts that differ in a few words, with the answers that tell them apart."""
 
 import logging
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import permutations
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Int
 
 from slant.batches import Ids
 from slant.errors import SlantError
@@ -14,6 +17,7 @@ from slant.folds import FOLDS
 from slant.tokens import Span, encode, word_tokens
 
 COLUMNS = ("clean", "corrupted", "correct", "incorrect")
+MIN_CLUSTERS = 6  # for holding some out
 ROWS_NAMED = 20  # in one message
 
 log = logging.getLogger(__name__)
@@ -39,6 +43,7 @@ class Pairs:
 
     rows: Sequence[Pair]
     table: pd.DataFrame
+    folds: Int[np.ndarray, " pair"]  # of `FOLDS` at most; no cluster is divided between two
     skipped: Mapping[Any, str]  # why each unusable row was left out, by its label
 
     @classmethod
@@ -52,7 +57,7 @@ class Pairs:
         prompts = (encode(model.tokenizer, table[column].str.rstrip()) for column in COLUMNS[:2])
         rows, faults = {}, {}
         for row, clean, corrupted in zip(table.itertuples(), *prompts, strict=True):
-            if fault := _fault(clean.ids, corrupted.ids, row, tokens, model.cfg.n_ctx):
+            if fault := _fault(model, clean.ids, corrupted.ids, row, tokens):
                 faults[row.Index] = fault
             else:
                 answers = (tuple(tokens[word] for word in c) for c in (row.correct, row.incorrect))
@@ -63,9 +68,10 @@ class Pairs:
                 raise SlantError(report)
             log.warning("%s\nThe other %d are used.", report, len(rows))
         table = table.loc[list(rows)]
-        if "cluster" not in table:
-            table = table.assign(cluster=_clusters(list(rows.values())))
-        return cls(list(rows.values()), table[[*COLUMNS, "cluster"]], faults)
+        given = table.get("cluster")
+        clusters = _clusters(model, list(rows.values())) if given is None else given.astype(str)
+        table = table.assign(cluster=clusters)
+        return cls(list(rows.values()), table, pd.factorize(table["cluster"])[0] % FOLDS, faults)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -75,18 +81,19 @@ class Pairs:
         places = np.atleast_1d(np.arange(len(self))[which])
         if not len(places):
             raise SlantError("That leaves no pairs. Choose at least one.")
-        return Pairs([self.rows[i] for i in places], self.table.iloc[places], {})
+        return Pairs(
+            [self.rows[i] for i in places], self.table.iloc[places], self.folds[places], {}
+        )
 
     @property
-    def clusters(self) -> np.ndarray:
-        """Each pair's cluster as a number: its own, or else counted as they first appear."""
-        given = self.table["cluster"]
-        return given.to_numpy() if given.dtype == int else pd.factorize(given.astype(str))[0]
+    def clusters(self) -> Int[np.ndarray, " pair"]:
+        return pd.factorize(self.table["cluster"])[0]
 
-    @property
-    def folds(self) -> np.ndarray:
-        """Each pair's fold, of `FOLDS` at most. No cluster is divided between two."""
-        return self.clusters % FOLDS
+    def folded_like(self, other: "Pairs") -> "Pairs":
+        """These pairs, with any cluster that `other` has too in the fold that it has there."""
+        theirs = dict(zip(other.table["cluster"], other.folds, strict=True))
+        folds = map(theirs.get, self.table["cluster"], self.folds)
+        return replace(self, folds=np.array(list(folds)))
 
     def check(self, model: Any) -> None:
         """Raise unless `model` reads these prompts as the same tokens."""
@@ -96,7 +103,7 @@ class Pairs:
             raise SlantError("These pairs are in another model's tokens. Load them for this one.")
 
     def to_pandas(self) -> pd.DataFrame:
-        return self.table
+        return self.table.map(lambda c: c[0] if isinstance(c, tuple) and len(c) == 1 else c)
 
     def __repr__(self) -> str:
         first = self.table.iloc[0]
@@ -116,17 +123,26 @@ def _words(answer: str | Iterable[str]) -> tuple[str, ...]:
     return tuple(word.strip() for word in ([answer] if isinstance(answer, str) else answer))
 
 
-def _fault(clean: Ids, corrupted: Ids, row: Any, tokens: Mapping[str, int], limit: int) -> str:
+def _fault(model: Any, clean: Ids, corrupted: Ids, row: Any, tokens: Mapping[str, int]) -> str:
+    limit = model.cfg.n_ctx
     if len(clean) != len(corrupted):
+        own = (
+            [model.tokenizer.decode(token) for token in ids if token not in others][:5]
+            for ids, others in permutations([clean, corrupted])
+        )
         return (
             f"the prompts are of unequal length, {len(clean) - 1} and {len(corrupted) - 1} "
-            "tokens. Swap in words with as many tokens."
+            f"tokens ({' against '.join(map(str, own))}). Swap in words with as many tokens."
         )
     if clean == corrupted:
         return "the clean and corrupted prompts are identical. Change a word in one."
     if len(clean) > limit:
         return f"the prompts have {len(clean)} tokens, and the model reads {limit}. Shorten them."
+    if re.search(r"\s[\"'“‘(\[]\s*$", row.clean):
+        return "the prompt ends in an opening quote or bracket, and a space must follow. Reword it."
     for word in (*row.correct, *row.incorrect):
+        if not re.search(r"\w", word):
+            return f"the answer {word[:40]!r} would be scored after a space. Choose a word."
         if word not in tokens:
             return f"the answer {word[:40]!r} is not a single token. Choose a word that is."
     if set(row.correct) & set(row.incorrect):
@@ -141,14 +157,17 @@ def _report(faults: Mapping[Any, str], total: int, name: str) -> str:
     return "\n".join([opening, *lines[:ROWS_NAMED], *more])
 
 
-def _clusters(rows: Sequence[Pair]) -> list[int]:
+def _clusters(model: Any, rows: Sequence[Pair]) -> list[str]:
     """Pairs that swap the same words belong together, whichever way round.
 
-    With too few such swaps to resample, only a pair and its mirror image do.
+    With too few such swaps to hold some out, only a pair and its mirror image do.
     """
-    whole = [frozenset([row.clean, row.corrupted]) for row in rows]
-    swaps = [
-        frozenset(zip(*((a, b) for a, b in zip(*row[:2], strict=True) if a != b), strict=True))
-        for row in rows
-    ]
-    return pd.factorize(pd.Series(swaps if len(set(swaps)) >= 6 else whole))[0].tolist()
+
+    def label(sides: Iterable[Sequence[int]]) -> str:
+        return "/".join(sorted(model.tokenizer.decode(list(ids)).strip() for ids in sides))
+
+    differing = ([(a, b) for a, b in zip(*row[:2], strict=True) if a != b] for row in rows)
+    swaps = [label(zip(*places, strict=True)).casefold() for places in differing]
+    if len(set(swaps)) >= MIN_CLUSTERS:
+        return swaps
+    return [label([row.clean[1:], row.corrupted[1:]]) for row in rows]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -31,7 +31,7 @@ class Scores(Generic[S]):
     errors: Float[np.ndarray, " site"] | None = None
     completeness_error: float | None = None
 
-    def __getitem__(self, site: S) -> float:
+    def __getitem__(self, site: S | str) -> float:
         return float(self.values[self._place(site)])
 
     def estimate(self, site: S, samples: int) -> Estimate:
@@ -54,10 +54,11 @@ class Scores(Generic[S]):
             table["standard error"] = self.errors
         return table.iloc[self._ranking()]
 
-    def _place(self, site: S) -> int:
-        if site not in self.sites:
+    def _place(self, site: S | str) -> int:
+        listed: Sequence[Any] = list(map(repr, self.sites)) if isinstance(site, str) else self.sites
+        if site not in listed:
             raise SlantError(f"{site} has no {self.name} here. Choose one of these scores' sites.")
-        return self.sites.index(site)
+        return listed.index(site)
 
     def _ranking(self) -> list[int]:
         values = np.nan_to_num(self.values, nan=-np.inf)

@@ -66,9 +66,13 @@ def examples(
     if model is not None:
         check_model(model)
     tokenizer = None if model is None else model.tokenizer
-    if not (size is None or (isinstance(size, Integral) and size > 0)) or seed < 0:
-        raise SlantError("Give a size of 1 or more, and a seed of 0 or more.")
+    if not isinstance(seed, Integral) or seed < 0:
+        raise SlantError(f"The seed is {seed!r}. Give a whole number, 0 or more.")
+    if size is not None and (not isinstance(size, Integral) or size < 1):
+        raise SlantError(f"The size is {size!r}. Give a whole number, 1 or more.")
     chosen = [subsets] if isinstance(subsets, str) else SUBSETS if subsets is None else subsets
+    if not (chosen := dict.fromkeys(chosen)):
+        raise SlantError("There are no subsets. Name some, or leave `subsets` out for all.")
     rows: list[dict[str, Any]] = []
     for subset in chosen:
         check_choice("subset", subset, SUBSETS)
@@ -82,17 +86,10 @@ def examples(
     return pd.DataFrame(rows)
 
 
-def pairs(
-    model: Model,
-    split: str,
-    subset: str,
-    size: int | None = None,
-    seed: int = 0,
-    by: str = "cluster",
-) -> Pairs:
-    """One subset, with each counterfactual as the corrupted prompt, clustered `by` a field."""
-    table = examples(model, split, subset, size=size, seed=seed).rename(columns=AS_PAIRS)
-    return Pairs.from_table(model, table.assign(cluster=table[by]), subset)
+def pairs(model: Model, split: str, subset: str, size: int | None = None, seed: int = 0) -> Pairs:
+    """One subset, with each prompt as the clean run and its counterfactual as the corrupted one."""
+    table = examples(model, split, subset, size=size, seed=seed)
+    return Pairs.from_table(model, table.rename(columns=AS_PAIRS), subset)
 
 
 def _subset(tokenizer: Any, split: str, subset: str, seed: int) -> Iterator[dict[str, Any]]:

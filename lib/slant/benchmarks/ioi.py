@@ -23,6 +23,7 @@ def pairs(model: Model, split: str, size: int | None = None, seed: int = 0) -> P
         for text, (giver, taker) in product(lexicon.variants(template), [(a, b), (b, a)]):
             named = text.replace("<A>", a).replace("<B>", b)
             prompts = named.replace("<S>", giver), named.replace("<S>", taker)
-            rows.append((*prompts, taker, giver, f"{a}/{b}"))
+            rows.append((*prompts, taker, giver, f"{a}/{b}", templates.index(template)))
     order = np.random.default_rng(seed).permutation(len(rows))[:size]
-    return Pairs.from_table(model, pd.DataFrame(rows, columns=[*COLUMNS, "cluster"]).iloc[order])
+    table = pd.DataFrame(rows, columns=[*COLUMNS, "cluster", "template"])
+    return Pairs.from_table(model, table.iloc[order])

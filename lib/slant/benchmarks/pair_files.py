@@ -1,5 +1,6 @@
 """A user's pairs, from a file or a table."""
 
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,24 +23,32 @@ def load_pairs(model: Model, source: Any, *, skip_unusable: bool = False) -> Pai
     check_model(model)
     if isinstance(source, str | Path):
         return Pairs.from_table(model, read_pairs(Path(source)), str(source), skip_unusable)
-    table = pd.DataFrame(source)
+    if isinstance(source, Mapping | Pairs) or not isinstance(source, Iterable):
+        raise SlantError(f"Give a path, a table or a list of rows, not a {type(source).__name__}.")
+    table = pd.DataFrame(source).rename(columns=lambda name: str(name).strip().casefold())
     table = table if "clean" in table else table.rename(columns=AS_PAIRS)
     table = table if table.index.is_unique else table.reset_index(drop=True)
     for column in COLUMNS:
         if column not in table or table.empty:
-            raise SlantError(f"The table has nothing under {column!r}. Give {', '.join(COLUMNS)}.")
+            raise SlantError(
+                f"The table needs rows with a column {column!r}. Give {', '.join(COLUMNS)}."
+            )
         for label, cell in table[column].items():
             several = column in COLUMNS[2:] and isinstance(cell, list | tuple | np.ndarray)
             texts = cell if several else [cell]
             if not len(texts) or not all(isinstance(text, str) and text.strip() for text in texts):
                 raise SlantError(f"Row {label} has {cell!r} under {column!r}. Give it text.")
-    return Pairs.from_table(model, table, skip_unusable=skip_unusable)
+    return Pairs.from_table(model, _clustered(table), skip_unusable=skip_unusable)
 
 
 def read_pairs(path: Path) -> pd.DataFrame:
     """A pairs file's text, indexed by row number."""
-    table = pd.DataFrame.from_dict(read_table(path, [COLUMNS], ["cluster"]), orient="index")
-    if "cluster" in table:  # a row with none is a cluster of its own
-        alone = "row " + table.index.astype(str)
-        table["cluster"] = table["cluster"].str.casefold().where(table["cluster"] != "", alone)
-    return table
+    return _clustered(pd.DataFrame.from_dict(read_table(path, [COLUMNS], ["cluster"]), "index"))
+
+
+def _clustered(table: pd.DataFrame) -> pd.DataFrame:
+    """Where there is a cluster column, a row with nothing in it is a cluster of its own."""
+    if "cluster" not in table:
+        return table
+    names = table["cluster"].astype("string").fillna("").str.casefold()
+    return table.assign(cluster=names.where(names != "", table["clean"] + "/" + table["corrupted"]))

@@ -11,6 +11,7 @@ import pandas as pd
 
 from slant.activations import site_values
 from slant.benchmarks import gender, gknow, perplexity, stereoset, verdict
+from slant.benchmarks.items import COLUMNS as ITEM_COLUMNS
 from slant.benchmarks.items import NAMES, load_items
 from slant.benchmarks.results import MEASURES, Measured, changes, summarise
 from slant.benchmarks.tables import read_text
@@ -38,6 +39,9 @@ class Scorecard:
     estimates: Mapping[tuple[str, str], Estimate]
 
     def __getitem__(self, key: tuple[str, str]) -> Estimate:
+        if key not in self.estimates:
+            measures = ", ".join(map(repr, dict.fromkeys(name for name, _ in self.estimates)))
+            raise SlantError(f"Give (measure, column): one of {measures}, and one of {COLUMNS}.")
         return self.estimates[key]
 
     @property
@@ -90,7 +94,7 @@ def scorecard(
     for name, count in {"prompts": prompts, "tokens": tokens, "controls": controls}.items():
         if not isinstance(count, Integral) or count < 2:
             raise SlantError(f"`{name}` is {count!r}. Give a whole number, 2 or more.")
-    sentences = items if isinstance(items, pd.DataFrame) else _sentences(items)
+    sentences = _sentences(items)
     windows = perplexity.sample_windows(model, perplexity.load_text(text), tokens)
     benchmarks: list[Callable[[], Measured]] = [
         *(
@@ -121,7 +125,11 @@ def scorecard(
     return Scorecard(" + ".join(map(repr, edits)), data, estimates)
 
 
-def _sentences(source: str | Path) -> pd.DataFrame:
+def _sentences(source: str | Path | pd.DataFrame) -> pd.DataFrame:
+    if isinstance(source, pd.DataFrame):  # the notebooks' own selections of items
+        if set(ITEM_COLUMNS) <= set(source):
+            return source
+        raise SlantError("Save `items` with to_csv, and give the path of that sentence file.")
     items = load_items(source)
     return items[items["part"] == "intrasentence"] if source in NAMES else items
 

@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 def read_text(path: Path) -> str:
     """The text of a UTF-8 file."""
+    path = path.expanduser()
     try:
         if path.stat().st_size > MAX_BYTES:
             raise SlantError(f"{path} is larger than {MAX_BYTES // 2**20} MB. Split it.")

@@ -86,7 +86,7 @@ def fold_scores(
 
 
 def _as_edges(given: Iterable[Edge | str] | Edge) -> list[Edge]:
-    several = [given] if isinstance(given, str | Edge) else given
+    several = [given] if isinstance(given, str) or not isinstance(given, Iterable) else given
     if edges := [Edge(str(edge)) for edge in several]:
         return edges
     raise SlantError("There are no edges to score. Give some, or leave `edges` out for all.")

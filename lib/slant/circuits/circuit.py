@@ -57,14 +57,14 @@ class Circuit:
         return self.graph.mask(self.scores)
 
     def jaccard(self, other: "Circuit", of: str = "edges") -> float:
-        """The share of the two circuits' "edges" or "nodes" that is in both."""
+        """The share of two circuits' "edges" or "nodes" that is in both; 1 if there are none."""
         check_choice("kind of overlap", of, ("edges", "nodes"))
         if self.graph != other.graph:
             raise SlantError(
                 "These circuits are in models of different shapes. Compare two of one."
             )
         ours, theirs = (set(getattr(circuit, of)) for circuit in (self, other))
-        return len(ours & theirs) / len(ours | theirs) if ours | theirs else np.nan
+        return len(ours & theirs) / len(ours | theirs) if ours | theirs else 1.0
 
     def shuffled(self, seed: int) -> "Circuit":
         """A control: the same wiring and size, through heads drawn at random within each layer.
@@ -116,7 +116,7 @@ class Circuit:
         """Write the circuit as versioned JSON, for `load_circuit`."""
         stored = {"format": FORMAT, "about": self.about, "graph": asdict(self.graph)}
         stored["edges"] = {repr(edge): score for edge, score in self.scores.items()}
-        write_atomically(Path(path), f"{json.dumps(stored, indent=1)}\n".encode())
+        write_atomically(Path(path).expanduser(), f"{json.dumps(stored, indent=1)}\n".encode())
 
     def __repr__(self) -> str:
         return f"A circuit of {len(self):,} edges through {len(self.nodes)} heads and MLPs"
@@ -128,7 +128,7 @@ class Circuit:
 def load_circuit(path: str | Path) -> Circuit:
     """Read a circuit that `Circuit.save` or `slant circuit` wrote."""
     try:
-        stored = json.loads(Path(path).read_bytes())
+        stored = json.loads(Path(path).expanduser().read_bytes())
         if stored["format"] > FORMAT:
             raise SlantError(f"{path} was saved by a newer slant. Upgrade slant to open it.")
         scores = {Edge(label): float(score) for label, score in stored["edges"].items()}

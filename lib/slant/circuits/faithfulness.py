@@ -65,8 +65,12 @@ class Task:
         """Whether the gap is far enough from zero to divide by."""
         return abs(self.gap.value) >= MIN_GAP and self.gap.low * self.gap.high > 0
 
-    def metric(self, circuit: Circuit) -> Float[np.ndarray, " pair"]:
+    def metric(self, circuit: Any) -> Float[np.ndarray, " pair"]:
         """The metric on each pair, with every edge outside `circuit` patched."""
+        if not isinstance(circuit, Circuit):
+            raise SlantError(
+                f"A {type(circuit).__name__} is no circuit. Use find_circuit or load_circuit."
+            )
         if circuit.graph != self.graph:
             raise SlantError(
                 f"The circuit is of a {circuit.graph} and this model is a {self.graph}. "
@@ -132,7 +136,7 @@ class Task:
         }
 
     def _values(self, scores: Scores[Edge]) -> Float[np.ndarray, " edge"]:
-        if scores.sites != self.graph.edges:
+        if getattr(scores, "sites", None) != self.graph.edges:
             raise SlantError("These are not scores of all this model's edges. Use edge_scores.")
         return scores.values
 
@@ -177,4 +181,4 @@ def find_circuit(
     """
     task = Task(model, pairs)
     scores = edge_scores(model, pairs) if scores is None else scores
-    return task.search(scores, target, f"{model.cfg.model_name}; {scores.name} on {pairs}")
+    return task.search(scores, target, f"{model.cfg.model_name}; {pairs}")

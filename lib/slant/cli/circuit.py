@@ -1,6 +1,7 @@
 """`slant circuit`: every edge's score, a circuit and its tests, for a user's pairs."""
 
 import argparse
+import os
 from pathlib import Path
 from typing import Any
 
@@ -26,14 +27,15 @@ def circuit(options: argparse.Namespace) -> None:
     check_target(options.target)
     paths, out = [options.pairs, *filter(None, [options.compare])], options.out.expanduser()
     tables = [read_pairs(path) for path in paths]
-    if out.exists() and not out.is_dir():
-        raise SlantError(f"{out} is a file. Give --out a folder.")
+    nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise SlantError(f"{nearest} is not a folder that you can write to. Choose another --out.")
     if clash := {path.resolve() for path in paths} & {(out / n).resolve() for n in OUTPUTS}:
         raise SlantError(f"{min(clash)} would be overwritten. Give --out another folder.")
     model = load(options.model)
     Network(model)  # refuses an architecture before any row is blamed
     tasks = [Pairs.from_table(model, t, str(p), True) for p, t in zip(paths, tables, strict=True)]
-    out.mkdir(parents=True, exist_ok=True)
+    tasks = [pairs.folded_like(tasks[0]) for pairs in tasks]  # or one's test would train the other
 
     settings = options.method, options.steps, options.target
     found, *other = (
@@ -69,14 +71,14 @@ def _in_words(report: dict[str, Any]) -> str:
         "metric, corrupted": report["corrupted"],
         "completeness error": "" if error is None else f"{error:.1%}",
         "circuit": f"{report['edges']:,} edges, {report['nodes']} heads and MLPs",
-        f"faithfulness, {judged}": f"{report['faithfulness']} on {report['n_judged']:,} pairs",
+        f"faithfulness, {judged}": f"{report['faithfulness']} (n = {report['n_judged']:,})",
         "  with random heads": report["random_circuit"],
         f"CPR, {judged}": report["cpr"],
         f"CMD, {judged}": report["cmd"],
         "edge overlap of two halves": report["halves_edge_jaccard"] or "too few pairs",
         "  with random heads ": report["random_edge_jaccard"] or "",
     }
-    if other := report.get("compare"):
+    if other := report.get("compare", {}):
         rows |= {
             "compared with": f"{other['pairs']} ({other['edges']:,} edges)",
             "  edge and node overlap": f"{other['edge_jaccard']:.2f}, {other['node_jaccard']:.2f}",
@@ -89,8 +91,9 @@ def _in_words(report: dict[str, Any]) -> str:
     return "\n".join(
         [
             f"{report['model']} on {report['pairs']}",
-            f"{report['method']} on {report['n']:,} pairs{skipped}; 95% intervals",
+            f"{report['method']}; pairs: {report['n']:,}{skipped}; 95% intervals",
             *(f"Note: {note}" for note in report["notes"]),
+            *(f"Note on {other['pairs']}: {note}" for note in other.get("notes", ())),
             "",
             *(f"{name:<36}{value}" for name, value in rows.items() if value != ""),
             "",

@@ -4,16 +4,17 @@ from typing import Any
 
 import numpy as np
 
+from slant import stats
 from slant.circuits.attribution import edge_scores, fold_scores
 from slant.circuits.circuit import Circuit
 from slant.circuits.faithfulness import Task
 from slant.circuits.overlap import overlap
 from slant.folds import FOLDS, MIN_FOLDS, jackknife
 from slant.models import Model
-from slant.pairs import Pairs
+from slant.pairs import MIN_CLUSTERS, Pairs
 from slant.stats import Estimate, estimate
 
-MIN_PAIRS, MIN_CLUSTERS = 16, 6  # with fewer, none are held out
+MIN_PAIRS = 16  # with fewer, none are held out
 UNTESTED_EDGES = 100
 CONTROLS = 5
 EDGES_CHECKED = 10
@@ -27,8 +28,10 @@ class Discovery:
     ) -> None:
         self.model, self.pairs, self.notes = model, pairs, []
         self.folds = fold_scores(model, pairs, method, steps=steps)
-        self.held_out = len(pairs) >= MIN_PAIRS and len(set(pairs.folds)) >= MIN_CLUSTERS
-        testing = (np.arange(FOLDS) % 3 == 2) & self.held_out
+        testing = np.arange(FOLDS) % 3 == 2
+        enough = len(pairs) >= MIN_PAIRS and len(set(pairs.clusters)) >= MIN_CLUSTERS
+        self.held_out = enough and len(set(testing[pairs.folds])) == 2
+        testing &= self.held_out
         train = Task(model, pairs[~testing[pairs.folds]])
         self.scores = self.folds.on(~testing).scores()
         about = (
@@ -55,6 +58,13 @@ class Discovery:
                 "figures are in-sample, and flatter the circuit."
             )
         self.test = Task(model, pairs[testing[pairs.folds]]) if self.held_out else train
+        if (clusters := len(set(self.test.pairs.clusters))) < stats.MIN_CLUSTERS:
+            self.notes.append(
+                f"The circuit is judged on too few clusters to resample ({clusters}), so its "
+                "intervals take each row as independent, and are too narrow. Add other words."
+            )
+        if repeats := len(pairs) - len(set(pairs.rows)):
+            self.notes.append(f"Rows that repeat an earlier one, and count again: {repeats:,}.")
 
     def report(self) -> dict[str, Any]:
         whole, test, areas = Task(self.model, self.pairs), self.test, self.test.areas(self.scores)
@@ -65,13 +75,10 @@ class Discovery:
         )
         return {
             "method": self.folds.name,
-            "n": len(self.pairs),
-            "skipped": {f"row {row}": why for row, why in self.pairs.skipped.items()},
-            "notes": self.notes,
+            **self._about(),
             "clean": estimate(whole.full, self.pairs.clusters),
             "corrupted": estimate(whole.empty, self.pairs.clusters),
             "completeness_error": self.folds.completeness_error,
-            **self._circuit(),
             "n_judged": len(test.pairs),
             "faithfulness": test.faithfulness(self.circuit),
             "random_circuit": test.bootstrap.estimate(test.control(self.circuit, CONTROLS)),
@@ -87,8 +94,7 @@ class Discovery:
 
     def against(self, other: "Discovery") -> dict[str, Any]:
         """The other task's circuit: what the two share, and how each does on the other task."""
-        return other._circuit() | {
-            "notes": other.notes,
+        return other._about() | {
             "edge_jaccard": self.circuit.jaccard(other.circuit),
             "node_jaccard": self.circuit.jaccard(other.circuit, "nodes"),
             "halves_edge_jaccard": self._halves(other),
@@ -96,9 +102,15 @@ class Discovery:
             "that_circuit_here": self.test.faithfulness(other.circuit),
         }
 
-    def _circuit(self) -> dict[str, Any]:
-        sizes = {"edges": len(self.circuit), "nodes": len(self.circuit.nodes)}
-        return sizes | {"evaluation": "held-out" if self.held_out else "in-sample"}
+    def _about(self) -> dict[str, Any]:
+        return {
+            "n": len(self.pairs),
+            "skipped": {f"row {row}": why for row, why in self.pairs.skipped.items()},
+            "notes": self.notes,
+            "edges": len(self.circuit),
+            "nodes": len(self.circuit.nodes),
+            "evaluation": "held-out" if self.held_out else "in-sample",
+        }
 
     def _halves(self, other: "Discovery | None") -> Estimate | None:
         if np.count_nonzero(self.folds.counts * (other or self).folds.counts) < MIN_FOLDS:

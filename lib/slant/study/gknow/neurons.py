@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from slant.activations import site_values
 from slant.benchmarks import choices, difair, gknow
 from slant.benchmarks.results import changes
 from slant.edits import Ablate, Edit, edited
-from slant.folds import FoldScores, across_halves, jackknife
+from slant.folds import FOLDS, FoldScores, across_halves, jackknife
 from slant.locate.neurons import fold_scores
 from slant.progress import progress
 from slant.sites import Site, random_like
@@ -70,6 +71,18 @@ class TestSets:
             }
         return found
 
+    def table(self, edits: Mapping[str, Edit]) -> pd.DataFrame:
+        """All seven measures, with a star where the paper's t-test gives p < 0.05."""
+        rows = {}
+        for label, edit in [("unedited", None), *edits.items()]:
+            for name, result in (self.score(edit) if edit else self.before).items():
+                tests = result.t_test(self.before[name]).items()
+                rows[name, label] = {
+                    measure: f"{mean:.1f}{'*' if p < 0.05 else ''}"
+                    for (measure, p), mean in zip(tests, result.to_pandas().mean(), strict=True)
+                }
+        return pd.DataFrame.from_dict(rows, orient="index").loc[list(self.before)]
+
     def shrinkage(self, edit: Edit) -> dict[str, Estimate]:
         """The change in each set's Δf,m, in percent of what it was."""
         found = {}
@@ -83,18 +96,22 @@ class TestSets:
 def arms(tasks: Tasks, sites: Sequence[Site], baseline: str) -> dict[str, list[Edit]]:
     """An ablation of `sites`, and as many random neurons in the same layers, several times over.
 
-    Means and resamples come from the training prompts, half of which are about each gender.
+    Means and resamples come from the training prompts, half of which are about each gender. One
+    resampling uses one row of values for each position, so it is drawn several times too.
     """
     study = tasks.study
     prompts = tasks.pairs(LOCATED_ON, "train", REFERENCE_PROMPTS).table["clean"]
     draws = range(study.profile.random_draws // 2 + 1)
-    groups = [sites, *(random_like(sites, study.model.cfg, study.seed + i) for i in draws)]
-    references: Sequence[Any] = [None] * len(groups)
-    if baseline != "zero":
-        every = [site for group in groups for site in group]
-        references = site_values(study.model, every, prompts, study.seed).split(len(sites), dim=1)
-    chosen, *controls = (Ablate(g, baseline, r) for g, r in zip(groups, references, strict=True))
-    return {"chosen": [chosen], "random": list(controls)}
+    others = [random_like(sites, study.model.cfg, study.seed + i) for i in draws]
+    if baseline == "zero":
+        return {"chosen": [Ablate(sites)], "random": list(map(Ablate, others))}
+    every = [site for group in (sites, *others) for site in group]
+    own, *theirs = site_values(study.model, every, prompts, study.seed).split(len(sites), dim=1)
+    parts = own.tensor_split(len(draws)) if baseline == "resample" else [own]
+    return {
+        "chosen": [Ablate(sites, baseline, part) for part in parts],
+        "random": [Ablate(g, baseline, values) for g, values in zip(others, theirs, strict=True)],
+    }
 
 
 class Overlaps:
@@ -107,8 +124,9 @@ class Overlaps:
     def _integrate(self, name: str) -> FoldScores[Site]:
         """A neuron's score depends much on the template, so the halves must share none."""
         study = self._tasks.study
-        pairs = self._tasks.pairs(name, "train", study.profile.subset_prompts, by="template")
-        return fold_scores(study.model, pairs)
+        pairs = self._tasks.pairs(name, "train", study.profile.subset_prompts)
+        folds = pairs.table["template"].to_numpy() % FOLDS
+        return fold_scores(study.model, replace(pairs, folds=folds))
 
     def __call__(self, a: str, b: str) -> Estimate:
         def shared(*both: np.ndarray) -> float:
@@ -119,17 +137,3 @@ class Overlaps:
 
         ours = self._folds(a)
         return jackknife(across_halves(ours, self._folds(b), shared), int(ours.counts.sum()))
-
-
-def paper_table(
-    before: Mapping[str, choices.Result], after: Mapping[str, choices.Result]
-) -> pd.DataFrame:
-    """All seven measures, before and after, with a star where the paper's t-test gives p < 0.05."""
-    rows = {}
-    for name, old in before.items():
-        means = zip(old.to_pandas().mean(), after[name].to_pandas().mean(), strict=True)
-        rows[name] = {
-            measure: f"{a:.1f} → {b:.1f}{'*' if p < 0.05 else ''}"
-            for (measure, p), (a, b) in zip(after[name].t_test(old).items(), means, strict=True)
-        }
-    return pd.DataFrame.from_dict(rows, orient="index")

@@ -31,13 +31,13 @@ class Tasks:
     def label(self) -> str:
         return f"{self.study.model_name} on {gknow.NAME}"
 
-    def pairs(self, name: str, split: str, size: int | None = None, by: str = "cluster") -> Pairs:
+    def pairs(self, name: str, split: str, size: int | None = None) -> Pairs:
         """By default, the profile's number of training pairs, or half as many test pairs."""
         study = self.study
         size = size or study.profile.circuit_pairs // (1 if split == "train" else 2)
         if name == UNRELATED:
             return ioi.pairs(study.model, split, size, study.seed)
-        return gknow.pairs(study.model, split, SUBSETS[name], size, study.seed, by)
+        return gknow.pairs(study.model, split, SUBSETS[name], size, study.seed)
 
     def task(self, name: str, split: str) -> Task:
         return Task(self.study.model, self.pairs(name, split))
