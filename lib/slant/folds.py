@@ -61,9 +61,13 @@ def across_halves(
     return np.array(found)
 
 
-def jackknife(replicates: Float[np.ndarray, " replicate"], examples: int) -> Estimate:
-    """A 95% interval from leaving each fold out. A bootstrap would repeat folds, and the noise
-    that this adds to each half's scores would lower every overlap."""
+def jackknife(
+    replicates: Float[np.ndarray, " replicate"], examples: int, limits: tuple[float, float] = (0, 1)
+) -> Estimate:
+    """A 95% interval from leaving each fold out, cut to the `limits` of what is possible.
+
+    A bootstrap would repeat folds, and the noise that this adds would lower every overlap.
+    """
     value, n = float(replicates[0]), len(replicates) - 1
     reach = float(math.sqrt(n - 1) * replicates[1:].std() * stats.t.ppf(0.975, n - 1))
-    return Estimate(value, value - reach, value + reach, examples)
+    return Estimate(value, max(value - reach, limits[0]), min(value + reach, limits[1]), examples)

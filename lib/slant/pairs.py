@@ -126,10 +126,10 @@ def _words(answer: str | Iterable[str]) -> tuple[str, ...]:
 def _fault(model: Any, clean: Ids, corrupted: Ids, row: Any, tokens: Mapping[str, int]) -> str:
     limit = model.cfg.n_ctx
     if len(clean) != len(corrupted):
-        own = (
-            [model.tokenizer.decode(token) for token in ids if token not in others][:5]
-            for ids, others in permutations([clean, corrupted])
+        differing = (
+            sorted({*ids} - {*others})[:5] for ids, others in permutations([clean, corrupted])
         )
+        own = [list(map(model.tokenizer.decode, tokens)) for tokens in differing]
         return (
             f"the prompts are of unequal length, {len(clean) - 1} and {len(corrupted) - 1} "
             f"tokens ({' against '.join(map(str, own))}). Swap in words with as many tokens."

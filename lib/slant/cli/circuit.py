@@ -42,11 +42,8 @@ def circuit(options: argparse.Namespace) -> None:
         Discovery(model, pairs, path.name, *settings)
         for path, pairs in zip(paths, tasks, strict=True)
     )
-    report = {
-        "format": FORMAT,
-        "model": options.model,
-        "pairs": str(options.pairs),
-    } | found.report()
+    report = {"format": FORMAT, "model": options.model, "pairs": str(options.pairs)}
+    report |= found.report()
     if other:
         report["compare"] = {"pairs": str(options.compare)} | found.against(other[0])
     _write(out, found, report)

@@ -49,7 +49,12 @@ class Circuits:
         }
         size = len(self.searched(name))
         found = {label: overlap(self._graph, ours, b, size, of) for label, b in others.items()}
+        count = int(ours.counts.sum())
+        estimates = {label: jackknife(replicates, count) for label, replicates in found.items()}
         if len({len(replicates) for replicates in found.values()}) == 1:  # the same folds
-            found["factual beyond unrelated"] = found[twin] - found[UNRELATED]
-            found["ceiling beyond factual"] = found["its other half"] - found[twin]
-        return {label: jackknife(each, int(ours.counts.sum())) for label, each in found.items()}
+            leads = {
+                "factual beyond unrelated": found[twin] - found[UNRELATED],
+                "ceiling beyond factual": found["its other half"] - found[twin],
+            }
+            estimates |= {label: jackknife(lead, count, (-1, 1)) for label, lead in leads.items()}
+        return estimates

@@ -136,4 +136,6 @@ class Overlaps:
             return 100 * len(np.intersect1d(first, second)) / self._count
 
         ours = self._folds(a)
-        return jackknife(across_halves(ours, self._folds(b), shared), int(ours.counts.sum()))
+        return jackknife(
+            across_halves(ours, self._folds(b), shared), int(ours.counts.sum()), (0, 100)
+        )
