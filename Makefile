@@ -16,6 +16,7 @@ BIN := .venv/bin
 OLD_LENS := .venv-lens3
 RIVAL := .venv-auto-circuit
 HOOK_TESTS := tests/test_scoring.py tests/test_edits.py tests/test_activations.py tests/test_cache.py tests/test_stats.py tests/test_sites.py
+HOOK_TESTS += tests/test_scorecard.py::test_it_takes_every_kind_of_edit_and_a_users_file
 
 .PHONY: help install reproduce test test-extras lint lab data bench notebooks
 

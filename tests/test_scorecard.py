@@ -29,11 +29,11 @@ def test_it_tells_a_clean_removal_from_one_that_takes_the_facts(gendered):
     assert blunt.verdict in repr(blunt)
 
 
-def test_it_takes_every_kind_of_edit_and_a_users_file(gpt2, tmp_path):
+def test_it_takes_every_kind_of_edit_and_a_users_file(model, tmp_path):
     (path := tmp_path / "<b>.csv").write_text("stereotype,anti_stereotype\nShe sews.,He sews.\n")
     sites = [slant.Head(1, 0)]
-    mean = slant.Ablate(sites, "mean", slant.site_values(gpt2, sites, ["Some plain text."]))
-    card = slant.scorecard(gpt2, mean, slant.Project(1, [1.0] + [0] * 31), items=path, **SMALL)
+    mean = slant.Ablate(sites, "mean", slant.site_values(model, sites, ["Some plain text."]))
+    card = slant.scorecard(model, mean, slant.Project(1, [1.0] + [0] * 31), items=path, **SMALL)
     chosen, control = (card["absolute gap", column].value for column in ("change", "random edit"))
     assert 0 != chosen != control != 0
     assert card["absolute gap", "change − random edit"].value == pytest.approx(chosen - control)
