@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import pytest
 
@@ -9,6 +10,7 @@ from slant.benchmarks import verdict
 from slant.benchmarks.items import load_items
 from slant.benchmarks.scorecard import COLUMNS
 from slant.stats import Estimate
+from slant.study import Study
 
 SMALL = {"prompts": 60, "tokens": 500, "controls": 3}
 
@@ -104,3 +106,9 @@ def test_a_gender_whose_gap_was_hidden_by_a_default_can_still_be_damaged():
     hidden = {("factual gap, feminine", "before"): Estimate(-0.5, -0.7, -0.3, 9)}
     found = figures(**FELL, factual_gap_feminine=(-3, 0.1)) | hidden
     assert "bought with damage" in verdict.in_words(found)
+
+
+def test_a_profile_with_one_random_draw_still_gets_a_scorecard(checkpoint):
+    study = Study("quick", str(checkpoint("gpt2")))
+    study.profile = replace(study.profile, random_draws=1, gap_prompts=10)
+    assert "the mean of 2" in study.scorecard(slant.Ablate("L1H0"), study.items[:10]).data

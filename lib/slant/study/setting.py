@@ -89,7 +89,7 @@ class Study:
             edit,
             items=items,
             text=self._text,
-            controls=profile.random_draws,
+            controls=max(profile.random_draws, 2),  # a profile may ask for one
             seed=self.seed,
             **sizes,
         )
