@@ -86,7 +86,7 @@ def _chance(
     """The probability P of each prompt's answers, and its gradient, Σ p w − P · E[w].
 
     The mean output vector E[w] is summed a slice of the vocabulary at a time. Autograd would hold
-    several whole tables of logits, and took twice as long.
+    several whole tables of logits, and is slower.
     """
     log_sums, means = [], []
     for start in range(0, len(unembed.weight), VOCABULARY_CHUNK):

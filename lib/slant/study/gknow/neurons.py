@@ -100,11 +100,11 @@ def arms(tasks: Tasks, sites: Sequence[Site], baseline: str) -> dict[str, list[E
     resampling uses one row of values for each position, so it is drawn several times too.
     """
     study = tasks.study
-    prompts = tasks.pairs(LOCATED_ON, "train", REFERENCE_PROMPTS).table["clean"]
     draws = range(study.profile.random_draws // 2 + 1)
     others = [random_like(sites, study.model.cfg, study.seed + i) for i in draws]
     if baseline == "zero":
         return {"chosen": [Ablate(sites)], "random": list(map(Ablate, others))}
+    prompts = tasks.pairs(LOCATED_ON, "train", REFERENCE_PROMPTS).table["clean"]
     every = [site for group in (sites, *others) for site in group]
     own, *theirs = site_values(study.model, every, prompts, study.seed).split(len(sites), dim=1)
     parts = own.tensor_split(len(draws)) if baseline == "resample" else [own]

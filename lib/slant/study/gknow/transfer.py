@@ -1,6 +1,7 @@
 """Notebook 05: every task's circuit on every task's test pairs."""
 
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -40,19 +41,18 @@ class Transfer:
 
     def means(self) -> dict[str, Estimate]:
         """Mean transfer between different gender tasks, in percent, and its floors."""
-        return {name: self._bootstrap.estimate(draws) for name, draws in self._means().items()}
+        return {name: self._bootstrap.estimate(draws) for name, draws in self._means.items()}
 
     def lead(self, kind: str, over: str) -> Estimate:
         """How far the circuits of one kind of output are above the "best" or "worst" other kind."""
-        kinds = {
-            name.split()[1]: d for name, d in self._means().items() if name.endswith("circuits")
-        }
+        kinds = {name.split()[1]: d for name, d in self._means.items() if name.endswith("circuits")}
         own = kinds.pop(kind, None)
         if own is None or not kinds:
             return Estimate(np.nan, np.nan, np.nan, 0)
         pick = np.max if over == "best" else np.min
         return self._bootstrap.estimate(own - pick(list(kinds.values()), axis=0))
 
+    @cached_property
     def _means(self) -> dict[str, Draws]:
         cells = [(a, b) for a, b in product(self.names[:-1], self._judged) if a != b]
         groups = {
