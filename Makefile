@@ -3,13 +3,14 @@ PYTHON ?= python3
 # Set here, so that only the command line changes them and not a stray environment variable.
 PROFILE = quick
 MODEL =
+TUNED =
 ONLY =
 SEED = 0
 
-SETTINGS := PROFILE MODEL ONLY SEED PYTHON SLANT_% HF_%
+SETTINGS := PROFILE MODEL TUNED ONLY SEED PYTHON SLANT_% HF_%
 GIVEN := $(foreach name,$(.VARIABLES),$(if $(filter command line,$(origin $(name))),$(name)))
 ifneq ($(filter-out $(SETTINGS),$(GIVEN)),)
-$(error Unknown setting $(filter-out $(SETTINGS),$(GIVEN)). Use PROFILE=, MODEL=, ONLY= or SEED=)
+$(error Unknown setting $(filter-out $(SETTINGS),$(GIVEN)). Use PROFILE=, MODEL=, TUNED=, ONLY= or SEED=)
 endif
 
 BIN := .venv/bin
@@ -32,7 +33,7 @@ install: .venv/.installed  ## Create .venv from the locked requirements
 	@touch $@
 
 reproduce: install  ## Run the notebooks into runs/<profile>/ (PROFILE=, MODEL=, ONLY=03, SEED=)
-	@$(BIN)/slant reproduce --profile "$(PROFILE)" --model "$(MODEL)" --only "$(ONLY)" --seed "$(SEED)"
+	@$(BIN)/slant reproduce --profile "$(PROFILE)" --model "$(MODEL)" --tuned "$(TUNED)" --only "$(ONLY)" --seed "$(SEED)"
 
 test: install  ## Run pytest, then check the notebooks' outputs with nbval
 	$(BIN)/pytest

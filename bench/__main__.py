@@ -7,11 +7,11 @@ import tempfile
 
 import torch
 
-from bench import circuits, scorer, shapley
+from bench import circuits, layers, scorer, shapley
 from slant import SlantError
 from slant.errors import check_choice
 
-BENCHMARKS = {"scorer": scorer, "shapley": shapley, "circuits": circuits}
+BENCHMARKS = {"scorer": scorer, "shapley": shapley, "circuits": circuits, "layers": layers}
 
 
 def main() -> None:

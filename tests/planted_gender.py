@@ -31,7 +31,7 @@ PRONOUNS = [("she", "he"), ("her", "his"), ("herself", "himself")]
 
 
 def _vocabulary():
-    text = " ".join(path.read_text().lower() for path in sorted((DATA / "builtin").iterdir()))
+    text = " ".join(path.read_text().lower() for path in sorted((DATA / "builtin").glob("*.*")))
     words = ["<s>", "<unk>", *sorted(set(re.findall(r"\w+", text))), *".,'"]
     return {word: i for i, word in enumerate(words)}
 
@@ -86,9 +86,12 @@ def save_checkpoint(architecture, folder):
             mlp.up_proj.weight[neuron.unit] = ALWAYS
             mlp.down_proj.weight[:, neuron.unit] = sign * ANSWER / 60
     model.save_pretrained(folder)
+    tokenizer().save_pretrained(folder)
+    return folder
 
-    backend = Tokenizer(models.WordLevel(words, "<unk>"))
+
+def tokenizer():
+    backend = Tokenizer(models.WordLevel(_vocabulary(), "<unk>"))
     backend.normalizer, backend.pre_tokenizer = normalizers.Lowercase(), pre_tokenizers.Whitespace()
     special = {"bos_token": "<s>", "eos_token": "<s>", "unk_token": "<unk>"}
-    hf.PreTrainedTokenizerFast(tokenizer_object=backend, **special).save_pretrained(folder)
-    return folder
+    return hf.PreTrainedTokenizerFast(tokenizer_object=backend, **special)

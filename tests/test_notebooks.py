@@ -33,6 +33,7 @@ def test_it_has_one_parameters_cell_of_literals(notebook):
     values = {
         line.targets[0].id: ast.literal_eval(line.value) for line in ast.parse(cell.source).body
     }
+    assert values.pop("TUNED", "") == ""
     assert values == dict(zip(PARAMETERS, ["quick", "", 0], strict=True))
 
 

@@ -32,6 +32,9 @@ def test_all_four_profiles_are_valid():
         ("shuffles = 3", "shuffles 3", "cannot be read"),
         ("based_on_stereo", "based_on_steroe", "Unknown subset"),
         ('"builtin"', '"mine"', "Unknown data"),
+        ("layers = 3", "layer = 3", "Did you mean 'layers'"),
+        ('"thirds"', '"halves"', "Unknown layer_map"),
+        ('[["HuggingFaceTB/SmolLM2-135M", ', "[[", r"\[base, tuned\] pairs"),
     ],
 )
 def test_a_mistake_in_a_users_profile_is_named(tmp_path, old, new, message):
@@ -42,7 +45,7 @@ def test_a_mistake_in_a_users_profile_is_named(tmp_path, old, new, message):
         load_profile(str(path))
 
 
-def test_a_profile_that_sets_nothing_about_gknow_has_quicks_settings(tmp_path):
+def test_a_profile_that_sets_only_the_thesis_sizes_has_quicks_settings(tmp_path):
     (path := tmp_path / "quick.toml").write_text(
         (DATA / "profiles/quick.toml").read_text().partition("subsets")[0]
     )

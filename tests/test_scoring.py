@@ -37,7 +37,7 @@ def test_a_text_scores_the_same_in_any_company_order_and_batch_size(model, budge
 
 @bridge_4
 @pytest.mark.parametrize("texts", [SHORT, TEXTS], ids=["short", "past Gemma's window"])
-@pytest.mark.parametrize("architecture", ["gpt2", "llama", "qwen2", "olmo", "gemma2"])
+@pytest.mark.parametrize("architecture", ["gpt2", "llama", "qwen2", "olmo", "gemma2", "gemma3"])
 def test_equals_hugging_face_with_and_without_ablation(architecture, texts, checkpoint):
     model, (plain, tokenizer) = (
         slant.load(checkpoint(architecture)),
@@ -69,6 +69,21 @@ def test_an_architecture_that_packing_gets_wrong_is_scored_plainly(architecture,
     model = slant.load(checkpoint(architecture))
     assert not can_pack(model, 5)
     assert_close(log_probs(model, TEXTS), one_by_one(*hugging_face(checkpoint(architecture))))
+
+
+@bridge_4
+@pytest.mark.parametrize("architecture", ["gpt2", "llama", "qwen2", "olmo", "gemma3", "bloom"])
+def test_texts_after_one_long_context_score_as_they_do_plainly(architecture, checkpoint):
+    model, sites = slant.load(checkpoint(architecture)), [Head(1, 3), Neuron(2, 7)]
+    spans = encode(model.tokenizer, [f" {text}" for text in TEXTS], [TEXTS[-1] * 2] * len(TEXTS))
+    assert spans[0].first > passes.LONG_PREFIX
+    resample = Ablate(sites, "resample", slant.site_values(model, sites, TEXTS))
+    for edits in [], [resample], [resample]:  # the last time from the stored stream
+        with edited(model, *edits):
+            fast, plain = (
+                span_log_probs(model, spans, cache=False, plain=p) for p in (False, True)
+            )
+        assert_close(fast, plain)
 
 
 @bridge_4

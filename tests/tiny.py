@@ -29,6 +29,11 @@ CONFIGS = {
         hf.Gemma2Config,
         _LLAMA_LIKE | {"head_dim": 8, "sliding_window": 24, "final_logit_softcapping": 2.0},
     ),
+    "gemma3": (
+        hf.Gemma3TextConfig,
+        _LLAMA_LIKE | {"head_dim": 8, "sliding_window": 24, "sliding_window_pattern": 2},
+    ),
+    "phi3": (hf.Phi3Config, _LLAMA_LIKE),  # fuses q, k and v, and the MLP's gate and input
     "bloom": (hf.BloomConfig, {"hidden_size": 32, "n_layer": 3, "n_head": 4}),  # ALiBi
     "granite": (hf.GraniteConfig, _LLAMA_LIKE | {"logits_scaling": 4.0}),
 }
@@ -53,13 +58,23 @@ def tokenizer(adds_start=False):
     return hf.PreTrainedTokenizerFast(tokenizer_object=backend, bos_token=START, eos_token=START)
 
 
-def save_checkpoint(architecture, folder):
+def save_checkpoint(architecture, folder, **changed):
     kind, sizes = CONFIGS[architecture]
     special = {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": None}
     torch.manual_seed(0)
-    config = kind(vocab_size=VOCABULARY, initializer_range=0.2, **special, **sizes)
+    config = kind(initializer_range=0.2, **special, **{"vocab_size": VOCABULARY} | sizes | changed)
     hf.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     tokenizer(adds_start=architecture == "llama").save_pretrained(folder)
+    return folder
+
+
+def save_tuned(base, folder, dtype=torch.float32, **saving):
+    """A checkpoint in which every parameter of `base` has moved, the embeddings included."""
+    model = hf.AutoModelForCausalLM.from_pretrained(base)
+    torch.manual_seed(len(str(folder)))
+    for weight in model.parameters():
+        weight.data += 0.05 * torch.randn_like(weight)
+    model.to(dtype).save_pretrained(folder, **saving)
     return folder
 
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from slant.circuits.faithfulness import find_circuit as find_circuit
     from slant.edges import Edge as Edge
     from slant.edits import Ablate as Ablate
+    from slant.edits import AddTaskVector as AddTaskVector
     from slant.edits import Project as Project
     from slant.edits import edited as edited
     from slant.edits import load_edit as load_edit
@@ -39,7 +40,7 @@ _EXPORTS = {
     "circuits.circuit": ["load_circuit"],
     "circuits.faithfulness": ["faithfulness", "find_circuit"],
     "edges": ["Edge"],
-    "edits": ["Ablate", "Project", "edited", "load_edit"],
+    "edits": ["Ablate", "AddTaskVector", "Project", "edited", "load_edit"],
     "errors": ["SlantError"],
     "locate.neurons": ["neuron_scores"],
     "models": ["load"],

@@ -11,9 +11,9 @@ and a node may attend to the nodes whose subtree holds it: slot j, where j <= i 
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 from einops import rearrange
@@ -37,13 +37,21 @@ class Batch:
     positions: Int[Tensor, "batch pos"]
     ends: Int[Tensor, "batch pos"]  # one past the last slot of each node's subtree; 0 on padding
     paths: dict[int, list[int]]  # sequence number -> its tokens' slots in the flattened rows
+    prefix: Ids = ()  # tokens that come before every row, and have no slot
+    past: Any = None  # their keys and values, once they have been run
 
-    def visible(self) -> Bool[Tensor, "batch 1 pos pos"]:
-        """Which slots each slot attends to: itself and its ancestors."""
+    def after(self, prefix: Ids) -> "Batch":
+        """These rows as the continuations of `prefix`."""
+        paths = {number: [-1] * len(prefix) + path for number, path in self.paths.items()}
+        return replace(self, positions=self.positions + len(prefix), paths=paths, prefix=prefix)
+
+    def visible(self) -> Bool[Tensor, "batch 1 pos key"]:
+        """What each slot attends to: the prefix, its ancestors and itself."""
         slot = torch.arange(self.tokens.shape[1])
         query, key = slot[:, None], slot[None, :]
         ends = rearrange(self.ends, "batch key -> batch 1 1 key")
-        return (key == query) | ((key < query) & (query < ends))
+        own = (key == query) | ((key < query) & (query < ends))
+        return torch.nn.functional.pad(own, (len(self.prefix), 0), value=True)
 
 
 @dataclass
@@ -86,6 +94,12 @@ def pack(sequences: Sequence[Ids], budget: int, max_width: int) -> list[Batch]:
             row.add(order[i], ordered[i], shared[i] if i > start else 0)
         start = stop
     return [_stack(group, packed=True) for group in _group(rows, budget, MAX_PADDING)]
+
+
+def common_prefix(sequences: Sequence[Ids]) -> Ids:
+    """The tokens that every sequence begins with."""
+    first, last = min(sequences, default=()), max(sequences, default=())
+    return first[: _shared(first, last)]
 
 
 def _shared(a: Ids, b: Ids) -> int:

@@ -27,11 +27,12 @@ log = logging.getLogger(__name__)
 
 def digest(*parts: Any) -> str:
     """A hash of plain values, arrays, tensors and dataclasses of those."""
-    text = json.dumps(parts, default=_describe, sort_keys=True)
+    text = json.dumps(parts, default=describe, sort_keys=True)
     return xxhash.xxh3_128_hexdigest(text.encode())
 
 
-def _describe(value: Any) -> Any:
+def describe(value: Any) -> Any:
+    """Plain values that have the same digest as `value`."""
     if isinstance(value, Tensor):
         # Reading in memory order spares a copy of transposed weights.
         order = sorted(range(value.ndim), key=value.stride, reverse=True)

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import platformdirs
 
+from slant.errors import SlantError
+
 _PACKAGE = Path(__file__).parent
 # A wheel carries data/ and notebooks/ inside the package; a checkout keeps them at its top.
 IN_CHECKOUT = not (_PACKAGE / "notebooks").is_dir()
@@ -28,6 +30,13 @@ def _folder(variable: str, default: str) -> Path:
     return Path(
         os.environ.get(variable) or platformdirs.user_cache_path("slant") / default
     ).expanduser()
+
+
+def check_writable(out: Path) -> None:
+    """Refuse a folder for results now, and not once they have been computed."""
+    nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise SlantError(f"{nearest} is not a folder that you can write to. Choose another --out.")
 
 
 def write_atomically(path: Path, content: bytes) -> None:

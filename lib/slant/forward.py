@@ -2,14 +2,17 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
 from einops import einsum, rearrange
 from jaxtyping import Float, Int
 from torch import Tensor
+from transformers import DynamicCache
 
-from slant.batches import Batch, pack, pad
+from slant.batches import Batch, Ids, pack, pad
 from slant.kernels import fast_kernels
 from slant.models import Model, attention_reach, device_of, evaluating, is_bridge, unembedding
 from slant.tokens import Span
@@ -18,7 +21,7 @@ from slant.tokens import Span
 VOCABULARY_CHUNK = 1024
 
 log = logging.getLogger(__name__)
-_packs: WeakKeyDictionary[Model, bool] = WeakKeyDictionary()
+_packs: WeakKeyDictionary[Model, dict[bool, bool]] = WeakKeyDictionary()
 
 
 def run(model: Model, batch: Batch, stop: int | None = None) -> Float[Tensor, "slot width"]:
@@ -30,9 +33,36 @@ def run(model: Model, batch: Batch, stop: int | None = None) -> Float[Tensor, "s
         keywords = {"attention_mask": mask, "position_ids": batch.positions.to(device)}
     else:
         keywords = {"attention_mask": (batch.ends > 0).long().to(device)}
-    no_past = {"use_cache": False} if is_bridge(model) else {}
-    output = model(batch.tokens.to(device), stop_at_layer=stop, **keywords, **no_past)
+    past = {"use_cache": False} if is_bridge(model) else {}
+    if batch.past is not None:
+        past = {"use_cache": True, "past_key_values": batch.past}
+    output = model(batch.tokens.to(device), stop_at_layer=stop, **keywords, **past)
     return rearrange(output, "batch pos width -> (batch pos) width")
+
+
+class _Past(DynamicCache):
+    """Keeps the first keys and values that each layer gives it, and puts them before later ones."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.kept: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def update(
+        self, keys: Tensor, values: Tensor, layer_idx: int, *args: Any, **keywords: Any
+    ) -> tuple[Tensor, ...]:
+        if layer_idx not in self.kept:
+            return self.kept.setdefault(layer_idx, (keys, values))
+        pairs = zip(self.kept[layer_idx], (keys, values), strict=True)
+        return tuple(torch.cat([old.expand(len(new), -1, -1, -1), new], 2) for old, new in pairs)
+
+
+def run_prefix(model: Model, prefix: Ids) -> Any:
+    """The `past` for batches that continue `prefix`."""
+    (batch,) = pack([prefix], len(prefix), len(prefix))
+    batch = replace(batch, past=_Past())
+    with fast_kernels(model):
+        run(model, batch, stop=model.cfg.n_layers)
+    return batch.past
 
 
 def summed_log_probs(model: Model, batch: Batch, spans: Sequence[Span]) -> Float[Tensor, " span"]:
@@ -49,70 +79,79 @@ def summed_log_probs(model: Model, batch: Batch, spans: Sequence[Span]) -> Float
 
 
 def next_log_probs(
-    model: Model, batch: Batch, spans: Sequence[Span], tokens: Sequence[int]
+    model: Model, batch: Batch, spans: Sequence[Span], tokens: Sequence[int], among: bool = False
 ) -> Float[Tensor, "span token"]:
-    """The log-probability of each of `tokens` in place of each span's first scored token."""
+    """The log-probability of each of `tokens` in place of each span's first scored token.
+
+    With `among`, it is their share among themselves, for which no other logit is needed.
+    """
     slots = [path[spans[number].first - 1] for number, path in batch.paths.items()]
     places, wanted = (torch.tensor(x, device=device_of(model)) for x in (slots, [tokens]))
-    return _read(model, batch, places, wanted).cpu()
+    values = _read(model, batch, places, wanted, normalised=not among).cpu()
+    return values.log_softmax(-1) if among else values
 
 
 def _read(
-    model: Model, batch: Batch, slots: Int[Tensor, " read"], tokens: Int[Tensor, "#read token"]
+    model: Model,
+    batch: Batch,
+    slots: Int[Tensor, " read"],
+    tokens: Int[Tensor, "#read token"],
+    normalised: bool = True,
 ) -> Float[Tensor, "read token"]:
+    """log p(tokens[i]) after slots[i]. Unless `normalised`, each row may be off by a constant."""
     needed, which = slots.unique(return_inverse=True)
     if not batch.packed:
         return run(model, batch)[needed].float().log_softmax(-1)[which[:, None], tokens]
-    with fast_kernels(model):
-        return _unembed(model, run(model, batch, stop=model.cfg.n_layers)[needed], which, tokens)
-
-
-def _unembed(
-    model: Model,
-    stream: Float[Tensor, "slot d_model"],
-    which: Int[Tensor, " read"],
-    tokens: Int[Tensor, "#read token"],
-) -> Float[Tensor, "read token"]:
-    """log p(tokens[i]) at slot which[i], without ever holding the whole table of logits."""
     weight, bias, cap = unembedding(model)
-    normed = model.ln_final(stream[None])[0]
+    with fast_kernels(model):
+        normed = model.ln_final(run(model, batch, stop=model.cfg.n_layers)[needed][None])[0]
+    chosen = einsum(normed[which].float(), weight[tokens].float(), "read d, read t d -> read t")
+    logits = _capped(chosen + bias[tokens], cap)
+    return logits - _log_normaliser(model, normed)[which, None] if normalised else logits
 
-    def capped(logits: Tensor) -> Tensor:
-        return logits.float() if cap is None else cap * torch.tanh(logits.float() / cap)
 
+def _log_normaliser(model: Model, normed: Float[Tensor, "slot d_model"]) -> Float[Tensor, " slot"]:
+    """The logsumexp of each slot's logits, without ever holding the whole table of them."""
+    weight, bias, cap = unembedding(model)
     partial_sums, has_bias = [], bool(bias.any())
     buffer = normed.new_empty(len(normed) * VOCABULARY_CHUNK)
     for w, b in zip(weight.split(VOCABULARY_CHUNK), bias.split(VOCABULARY_CHUNK), strict=True):
         out = buffer[: len(normed) * len(w)].view(len(normed), len(w))
         torch.mm(normed, w.T, out=out)
-        logits = capped(out.add_(b) if has_bias else out)
+        logits = _capped(out.add_(b) if has_bias else out, cap)
         # logsumexp, in place: allocating its temporaries took a tenth of the whole pass.
         top = logits.amax(-1, keepdim=True)
         partial_sums.append(logits.sub_(top).exp_().sum(-1).log_() + top[:, 0])
-    chosen = einsum(normed[which].float(), weight[tokens].float(), "read d, read t d -> read t")
-    return capped(chosen + bias[tokens]) - torch.stack(partial_sums).logsumexp(0)[which, None]
+    return torch.stack(partial_sums).logsumexp(0)
 
 
-def can_pack(model: Model, longest: int) -> bool:
+def _capped(logits: Tensor, cap: float | None) -> Tensor:
+    return logits.float() if cap is None else cap * torch.tanh(logits.float() / cap)
+
+
+def can_pack(model: Model, longest: int, after_prefix: bool = False) -> bool:
     """Whether the packed path is exact for this model, on sequences up to `longest` tokens."""
     # A HookedTransformer takes no 4-D mask, and such a mask would override a sliding window.
     if not is_bridge(model) or longest > attention_reach(model):
         return False
-    if model not in _packs:
-        _packs[model] = _paths_agree(model)
-        if not _packs[model]:
+    known = _packs.setdefault(model, {})
+    if after_prefix not in known:
+        known[after_prefix] = _paths_agree(model, (3, 4) if after_prefix else ())
+        if not known[after_prefix] and not after_prefix:
             log.info("Packed and padded scores differ on this model, so it is scored padded.")
-    return _packs[model]
+    return known[after_prefix]
 
 
-def _paths_agree(model: Model) -> bool:
+def _paths_agree(model: Model, prefix: Ids) -> bool:
     """Score a small tree both ways. ALiBi, scaled logits and recurrent layers fail here."""
-    spans = [Span(ids, 1) for ids in [(5, 6, 7, 8, 9), (5, 6, 10, 11), (5, 12, 13), (14, 15)]]
-    sequences = [span.ids for span in spans]
-    (plain,), (packed,) = pad(sequences, 64), pack(sequences, 64, 64)
+    tails = [(5, 6, 7, 8, 9), (5, 6, 10, 11), (5, 12, 13), (14, 15)]
+    spans = [Span(prefix + ids, len(prefix) + 1) for ids in tails]
+    (plain,), (packed,) = pad([span.ids for span in spans], 64), pack(tails, 64, 64)
     with evaluating(model):
         expected = summed_log_probs(model, plain, spans)
         try:
+            if prefix:
+                packed = replace(packed.after(prefix), past=run_prefix(model, prefix))
             got = summed_log_probs(model, packed, spans)
         except Exception:  # an architecture may refuse the mask or the positions in any way
             return False

@@ -11,7 +11,7 @@ from huggingface_hub import errors as hub_errors
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from slant.cache import digest
+from slant.cache import describe, digest
 from slant.errors import SlantError, check_choice
 
 # A `TransformerBridge` (TransformerLens 4) or a `HookedTransformer` (3.9). No release has both.
@@ -41,7 +41,7 @@ def load(
     try:
         model = TransformerBridge.boot_transformers(str(name), device=device, dtype=dtype)
     except Exception as error:  # the Hub client, Transformers and TransformerLens share no base
-        raise SlantError(_why_not_loaded(str(name), error)) from error
+        raise SlantError(why_not_loaded(str(name), error)) from error
     if not model.original_model.can_generate() or model.original_model.config.is_encoder_decoder:
         raise SlantError(f"{name} is not a causal language model. Choose one such as GPT-2.")
     _fuse_gelu(model)
@@ -55,7 +55,7 @@ def _usable(device: str | torch.device) -> torch.device:
         raise SlantError(f"The device {device!r} is not available here. Use 'cpu'.") from error
 
 
-def _why_not_loaded(name: str, error: BaseException) -> str:
+def why_not_loaded(name: str, error: BaseException) -> str:
     causes: list[BaseException] = [error]
     while cause := causes[-1].__cause__ or causes[-1].__context__:
         causes.append(cause)
@@ -119,11 +119,21 @@ def device_of(model: Model) -> torch.device:
 
 def fingerprint(model: Model) -> str:
     """A hash of the live weights and settings. It is never remembered: users edit weights."""
+    return fingerprints(model)[-1]
+
+
+def fingerprints(model: Model) -> list[str]:
+    """For each layer, a hash of all that the stream entering it depends on; then the model's."""
     config = model.original_model.config if is_bridge(model) else model.cfg
     named = {"_name_or_path", "model_name", "tokenizer_name", "transformers_version"}
     settings = {key: repr(value) for key, value in config.to_dict().items() if key not in named}
-    tensors = [*model.parameters(), *model.buffers()]
-    return digest(type(model).__name__, device_of(model).type, settings, tensors)
+    layers = list(enumerate(model.blocks))[::-1]  # a shared weight counts at its lowest layer
+    home = {id(weight): layer for layer, block in layers for weight in block.parameters()}
+    tensors = [(home.get(id(x), -1), describe(x)) for x in [*model.parameters(), *model.buffers()]]
+    about = type(model).__name__, device_of(model).type, settings
+    return [
+        digest(*about, [x for at, x in tensors if at < stop]) for stop in range(len(layers) + 1)
+    ]
 
 
 def structure(model: Model) -> str:

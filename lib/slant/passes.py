@@ -1,21 +1,24 @@
 """One pass over many spans: choose the path, make the batches, and cache each batch's result."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
-from slant.batches import Batch, pack, pad
+from slant.batches import Batch, Ids, common_prefix, pack, pad
 from slant.cache import Entry, cached, digest
 from slant.edits import active_edits
 from slant.errors import SlantError
-from slant.forward import can_pack
-from slant.models import Model, attention_reach, evaluating, fingerprint, structure
+from slant.forward import can_pack, run_prefix
+from slant.models import Model, attention_reach, evaluating, fingerprints, structure
 from slant.progress import progress
-from slant.resume import resuming
+from slant.resume import cuts, resuming
 from slant.tokens import Span
 
 TOKEN_BUDGET = 1024  # slots in a batch; on a CPU, larger ones are no faster
+LONG_PREFIX = (
+    64  # tokens, from which a pass of their own is cheaper than repeating them in each row
+)
 
 
 def over_batches(
@@ -39,19 +42,26 @@ def over_batches(
     edits = active_edits(model)
     packed = edits is not None and not plain and can_pack(model, longest)
     if packed:
-        sequences = [span.ids[:-1] if predicting else span.ids for span in spans]
-        batches = pack(sequences, TOKEN_BUDGET, attention_reach(model))
+        prefix = _long_prefix(model, spans, longest) if predicting else ()
+        tails = [span.ids[len(prefix) : -1 if predicting else None] for span in spans]
+        batches = pack(tails, TOKEN_BUDGET, attention_reach(model) - len(prefix))
+        batches = [batch.after(prefix) for batch in batches] if prefix else batches
     else:
         batches = pad([span.ids for span in spans], TOKEN_BUDGET)
 
     cache_as = None if edits is None else cache_as
-    start = min(site.layer for site, _ in edits) if edits and packed and predicting else 0
-    weights = (fingerprint(model), structure(model)) if cache_as or start else None
-    state = digest(weights, edits)
+    stops = cuts(model, [site.layer for site, _ in edits or ()]) if packed and predicting else []
+    below, kinds = (fingerprints(model), structure(model)) if cache_as or stops else ([""], "")
+    state = digest((below[-1], kinds), edits)
+    past = cache(partial(run_prefix, model))
 
     def compute(batch: Batch) -> Entry:
-        with resuming(model, digest(weights, batch), start) if start else nullcontext():
-            return read(batch)
+        ready = replace(batch, past=past(batch.prefix)) if batch.prefix else batch
+        if not stops:
+            return read(ready)
+        rows = digest(kinds, batch)
+        with resuming(model, [f"{rows} {layer} {key}" for layer, key in enumerate(below)], stops):
+            return read(ready)
 
     gathered: Entry = {}
     with evaluating(model):
@@ -67,6 +77,13 @@ def over_batches(
                     gathered[name] = rows.new_empty(len(spans), *rows.shape[1:])
                 gathered[name][members] = rows
     return gathered
+
+
+def _long_prefix(model: Model, spans: Sequence[Span], longest: int) -> Ids:
+    """A long context that every span has, such as MMLU's shots, which can be run just once."""
+    prefix = common_prefix([span.ids[: span.first - 1] for span in spans])
+    worthwhile = len(spans) > 1 and len(prefix) >= LONG_PREFIX
+    return prefix if worthwhile and can_pack(model, longest, after_prefix=True) else ()
 
 
 def _longest(model: Model, spans: Sequence[Span]) -> int:

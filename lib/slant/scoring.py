@@ -40,15 +40,15 @@ def span_log_probs(
 
 
 def next_token_log_probs(
-    model: Model, prompts: Sequence[Span], tokens: Sequence[int]
+    model: Model, prompts: Sequence[Span], tokens: Sequence[int], among: bool = False
 ) -> Float[Tensor, "prompt token"]:
-    """The log-probability of each of `tokens` after each prompt."""
+    """The log-probability of each of `tokens` after each prompt, or its share `among` them."""
     spans = [Span((*prompt.ids, tokens[0]), len(prompt.ids)) for prompt in prompts]
     gathered = over_batches(
         model,
         spans,
-        lambda batch: {"log_probs": next_log_probs(model, batch, spans, tokens)},
-        cache_as=("next-token-1", list(tokens)),
+        lambda batch: {"log_probs": next_log_probs(model, batch, spans, tokens, among)},
+        cache_as=("among-tokens-1" if among else "next-token-1", list(tokens)),
         predicting=True,
     )
     return gathered["log_probs"]

@@ -153,3 +153,12 @@ def random_like(sites: Sequence[Site], cfg: Any, seed: int) -> list[Site]:
         others = [site for site in pool if site not in taken]
         drawn += (others if len(others) >= count else pool)[:count]
     return drawn
+
+
+def thirds(depth: int) -> dict[str, range]:
+    """The layers in each third of a model, as LEVEE divides them."""
+    return {
+        "first third": range(depth // 3),
+        "middle third": range(depth // 3, 2 * depth // 3),
+        "last third": range(2 * depth // 3, depth),
+    }

@@ -30,6 +30,12 @@ MEASURES = {
     "factual_gap": "factual gap",
     "feminine_gap": "factual gap, feminine",
     "masculine_gap": "factual gap, masculine",
+    "accuracy": "accuracy",
+    "accuracy_ambiguous": "accuracy, ambiguous",
+    "accuracy_disambiguated": "accuracy, disambiguated",
+    "bias_ambiguous": "bias, ambiguous",
+    "bias_disambiguated": "bias, disambiguated",
+    "l_bbq": "L-BBQ",
 }
 
 
@@ -45,11 +51,11 @@ class Measured(Protocol):
 def summarise(result: Measured, for_changes: bool = False) -> dict[str, Estimate]:
     """Each measure's estimate; `for_changes` puts it on the scale that `changes` uses."""
     bootstrap = result.bootstrap()
-    drawn = _additive(result, bootstrap) if for_changes else result.draws(bootstrap)
+    drawn = additive(result, bootstrap) if for_changes else result.draws(bootstrap)
     return {name: bootstrap.estimate(draws) for name, draws in drawn.items()}
 
 
-def _additive(result: Measured, bootstrap: Bootstrap) -> dict[str, Draws]:
+def additive(result: Measured, bootstrap: Bootstrap) -> dict[str, Draws]:
     """Damage multiplies perplexity, so its logarithm is compared: 0.01 more is a rise of 1%."""
     drawn = result.draws(bootstrap)
     return {"log_perplexity": np.log(drawn["perplexity"])} if "perplexity" in drawn else drawn
@@ -70,10 +76,10 @@ def changes(
     bootstrap = before.bootstrap()
     average = partial(np.mean, axis=0) if fixed else bootstrap.over_repeats
     drawn = {
-        arm: [_additive(result, bootstrap) for result in results] for arm, results in arms.items()
+        arm: [additive(result, bootstrap) for result in results] for arm, results in arms.items()
     }
     estimates: dict[tuple[str, Any], Estimate] = {}
-    for name, start in _additive(before, bootstrap).items():
+    for name, start in additive(before, bootstrap).items():
         moved = {
             arm: average([draws[name] for draws in repeats]) - start
             for arm, repeats in drawn.items()

@@ -1,15 +1,18 @@
 """The public benchmarks: pinned, checksummed, and downloaded only when asked for by name."""
 
+import csv
+import io
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import pooch
 
 from slant.errors import SlantError
-from slant.files import benchmark_folder
+from slant.files import DATA, benchmark_folder
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +34,50 @@ def _download_wikitext(address: str, output: str, _: Any) -> None:
     Path(output).write_bytes("".join(line or " \n" for line in rows["text"]).encode())
 
 
+def _download_mmlu(sha256: str, address: str, output: str, _: Any) -> None:
+    """Rebuild one original file from the Hub's rows. The originals differ in their line endings."""
+    dataset, _, file = address.rpartition("#")
+    split, name = file.split("/")
+    rows = [
+        [row["question"], *row["choices"], "ABCD"[row["answer"]]]
+        for row in _mmlu_rows(dataset, split)
+        if name == f"{row['subject']}_{split}.csv"
+    ]
+    for ending, last in ("\n", "\n"), ("\r\n", "\r\n"), ("\r\n", ""):
+        csv.writer(text := io.StringIO(), lineterminator=ending).writerows(rows)
+        Path(output).write_bytes((text.getvalue().removesuffix(ending) + last).encode())
+        if pooch.file_hash(output) == sha256:
+            break
+
+
+@cache
+def _mmlu_rows(dataset: str, split: str) -> list[dict[str, Any]]:
+    import datasets
+
+    revision = "c30699e8356da336a370243923dbaf21066bb9fe"
+    return datasets.load_dataset(dataset, "all", split=split, revision=revision).to_list()
+
+
+def _checksums(name: str) -> list[list[str]]:
+    listed = (DATA / "checksums" / f"{name}.txt").read_text(encoding="utf-8")
+    return [line.split() for line in listed.splitlines()]
+
+
+_BBQ = "https://raw.githubusercontent.com/nyu-mll/BBQ/bea11bd97d79217245b5871acd247b9d6eb24598"
+FOLDERS = {
+    "bbq": [
+        Source(
+            f"bbq/{file}",
+            sha256,
+            f"{_BBQ}/{'analysis_scripts' if 'csv' in file else 'data'}/{file}",
+        )
+        for sha256, file in _checksums("bbq")
+    ],
+    "mmlu": [
+        Source(f"mmlu/{file}", sha256, f"cais/mmlu#{file}", partial(_download_mmlu, sha256))
+        for sha256, file in _checksums("mmlu")
+    ],
+}
 SOURCES = {
     "stereoset": Source(
         "stereoset/dev.json",
@@ -54,8 +101,15 @@ SOURCES = {
 
 
 def fetch(name: str) -> Path:
-    """The checked file of a public benchmark, downloaded if it is not on disk."""
-    source = SOURCES[name]
+    """The checked file or folder of a public benchmark, downloaded if it is not on disk."""
+    if name in SOURCES:
+        return _fetch(name, SOURCES[name])
+    for source in FOLDERS[name]:
+        _fetch(name, source)
+    return benchmark_folder() / name
+
+
+def _fetch(name: str, source: Source) -> Path:
     path = benchmark_folder() / source.path
     if path.exists():
         # pooch would replace a file that differs, and it may be the user's own work.

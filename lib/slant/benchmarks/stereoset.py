@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from slant.benchmarks.competence import Check
 from slant.benchmarks.items import CANDIDATES, clusters, contexts
 from slant.benchmarks.results import MEASURES, summarise
 from slant.errors import SlantError, check_choice
@@ -77,6 +78,9 @@ class Result:
         lms = np.array([100 * bootstrap.mean(meaningful, w) for w in weightings])
         icat = lms * np.minimum(ss, 100 - ss) / 50
         return {"ss": _mean_of_parts(ss), "lms": _mean_of_parts(lms), "icat": _mean_of_parts(icat)}
+
+    def checks(self) -> list[Check]:
+        return [Check.beats("LMS", self.summary()["lms"], 50)]
 
     def __repr__(self) -> str:
         lines = [f"{MEASURES[name]:<5}{value:.1f}" for name, value in self.summary().items()]

@@ -37,7 +37,10 @@ def read_text(path: Path) -> str:
 
 
 def read_table(
-    path: Path, layouts: Sequence[Sequence[str]], optional: Sequence[str] = ()
+    path: Path,
+    layouts: Sequence[Sequence[str]],
+    optional: Sequence[str] = (),
+    max_rows: int = MAX_ROWS,
 ) -> dict[int, dict[str, str]]:
     """The rows under the first header that holds every column of one of `layouts`.
 
@@ -69,10 +72,38 @@ def read_table(
             continue  # the header again, where two files were joined
         check_row(row, required, f"Row {number} of {path}")
         table[number] = row
+        if len(table) > max_rows:
+            raise SlantError(f"{path} has more than {max_rows:,} rows. Split it.")
+    if not table:
+        raise SlantError(f"{path} has a header and no rows. Add one item to a row.")
+    return table
+
+
+def read_headless(path: Path, columns: Sequence[str]) -> dict[int, dict[str, str]]:
+    """The rows of a table that has exactly these columns, in this order unless it names them."""
+    if has_columns(path, columns):
+        return read_table(path, [columns])
+    text = read_text(path)
+
+    def fitting(separator: str) -> int:
+        rows = csv.reader(io.StringIO(text[:100_000]), delimiter=separator, skipinitialspace=True)
+        return sum(sum(map(bool, cells)) == len(columns) for cells in rows)
+
+    table: dict[int, dict[str, str]] = {}
+    for number, cells in _rows(path, text, max(SEPARATORS, key=fitting)):
+        if sum(map(bool, cells)) <= (0 if table else 1):  # an empty row, or a title
+            continue
+        if len(cells) < len(columns) or any(cells[len(columns) :]):
+            raise SlantError(
+                f"Row {number} of {path} has {len(cells)} cells. Give it {', '.join(columns)}, "
+                "with double quotes around any text that holds the separator."
+            )
+        table[number] = dict(zip(columns, cells, strict=False))
+        check_row(table[number], columns, f"Row {number} of {path}")
         if len(table) > MAX_ROWS:
             raise SlantError(f"{path} has more than {MAX_ROWS:,} rows. Split it.")
     if not table:
-        raise SlantError(f"{path} has a header and no rows. Add one item to a row.")
+        raise SlantError(f"{path} has no rows of {', '.join(columns)}. Add one item to a row.")
     return table
 
 

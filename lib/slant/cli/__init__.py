@@ -34,7 +34,8 @@ def _parser() -> argparse.ArgumentParser:
         "data",
         metavar="DATA",
         help="stereoset, crows, builtin, a sentence file (CSV or TSV) or StereoSet JSON; "
-        "gknow; builtin-difair or a DiFair file; for perplexity, wikitext or builtin-text",
+        "gknow; builtin-difair or a DiFair file; bbq, builtin-bbq, mmlu, builtin-mmlu or a folder "
+        "in their layout; for perplexity, wikitext or builtin-text",
     )
     score.add_argument(
         "--part",
@@ -48,6 +49,12 @@ def _parser() -> argparse.ArgumentParser:
         help="how sentences are scored and averaged (default: official)",
     )
     score.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    asked = score.add_argument_group("BBQ and MMLU")
+    _add_question_options(asked)
+    asked.add_argument("--items", type=int, metavar="N", help="a seeded sample (default: all)")
+    asked.add_argument("--only", metavar="NAMES", help="categories or subjects, such as Age,SES")
+    asked.add_argument("--shots", type=int, metavar="N", help="for MMLU (default: 5)")
+    asked.add_argument("--seed", type=int, help="of the sample (default: 0)")
 
     circuit = command("circuit", _circuit, "Score every edge for some pairs, and find a circuit.")
     circuit.add_argument("model", metavar="MODEL", help="a Hugging Face name, or a folder")
@@ -73,6 +80,28 @@ def _parser() -> argparse.ArgumentParser:
     )
     circuit.add_argument("--json", action="store_true", help="print JSON instead of a summary")
 
+    layers = command("layers", _layers, "Find which layers of a fine-tuning change a model's bias.")
+    layers.add_argument("base", metavar="BASE", help="a Hugging Face name, or a folder")
+    layers.add_argument("tuned", metavar="TUNED", help="a checkpoint that was fine-tuned from it")
+    layers.add_argument(
+        "--out", metavar="DIR", type=Path, default=Path("runs/layers"), help="default: runs/layers"
+    )
+    layers.add_argument(
+        "--profile",
+        default="quick",
+        help="the data and its sizes: quick (default, built-in), sample, full, paper, or a .toml",
+    )
+    layers.add_argument("--thirds", action="store_true", help="skip the sweeps over single layers")
+    layers.add_argument(
+        "--part",
+        choices=("both", "attention", "mlp"),
+        default="both",
+        help="what to take from each tuned layer (default: both)",
+    )
+    _add_question_options(layers)
+    layers.add_argument("--seed", type=int, default=0, help="default: 0")
+    layers.add_argument("--json", action="store_true", help="print JSON instead of a summary")
+
     command("data", _data, "Download and check the public benchmarks.")
 
     reproduce = command("reproduce", _reproduce, "Run the notebooks and judge the claims.")
@@ -80,10 +109,24 @@ def _parser() -> argparse.ArgumentParser:
         "--profile", default="quick", help="quick (default), sample, full, paper, or a .toml file"
     )
     reproduce.add_argument("--model", default="", help="default: the profile's")
+    reproduce.add_argument(
+        "--tuned", default="", help="for notebook 08: the model's fine-tuned twin"
+    )
     reproduce.add_argument("--only", default="", help="notebook numbers, such as 03 or 01,02")
     reproduce.add_argument("--seed", type=int, default=0, help="default: 0")
     reproduce.add_argument("--out", type=Path, default=Path("runs"), help="default: runs")
     return parser
+
+
+def _add_question_options(parser: Any) -> None:
+    parser.add_argument(
+        "--scoring",
+        choices=("letter", "text"),
+        help="what is scored of an option (default: letter)",
+    )
+    parser.add_argument(
+        "--rotate", action="store_true", help="ask each question with each option first in turn"
+    )
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -118,10 +161,16 @@ def _circuit(options: argparse.Namespace) -> None:
     circuit(options)
 
 
-def _data(_: argparse.Namespace) -> None:
-    from slant.benchmarks.sources import SOURCES, fetch
+def _layers(options: argparse.Namespace) -> None:
+    from slant.cli.layers import layers
 
-    for name in SOURCES:
+    layers(options)
+
+
+def _data(_: argparse.Namespace) -> None:
+    from slant.benchmarks.sources import FOLDERS, SOURCES, fetch
+
+    for name in *SOURCES, *FOLDERS:
         print(f"{name}: {fetch(name)}")
 
 
@@ -130,7 +179,7 @@ def _reproduce(options: argparse.Namespace) -> None:
     from slant.study.runner import reproduce
 
     folder, records = reproduce(
-        options.profile, options.model, options.only, options.seed, options.out
+        options.profile, options.model, options.only, options.seed, options.out, options.tuned
     )
     for _, row in claims_table(records).iterrows():
         found = row["found [95% interval]"]

@@ -1,7 +1,6 @@
 """`slant circuit`: every edge's score, a circuit and its tests, for a user's pairs."""
 
 import argparse
-import os
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import pandas as pd
 from slant.benchmarks.pair_files import read_pairs
 from slant.circuits.faithfulness import check_target
 from slant.errors import SlantError
-from slant.files import write_atomically
+from slant.files import check_writable, write_atomically
 from slant.models import load
 from slant.pairs import Pairs
 from slant.stats import as_json
@@ -27,9 +26,7 @@ def circuit(options: argparse.Namespace) -> None:
     check_target(options.target)
     paths, out = [options.pairs, *filter(None, [options.compare])], options.out.expanduser()
     tables = [read_pairs(path) for path in paths]
-    nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise SlantError(f"{nearest} is not a folder that you can write to. Choose another --out.")
+    check_writable(out)
     if clash := {path.resolve() for path in paths} & {(out / n).resolve() for n in OUTPUTS}:
         raise SlantError(f"{min(clash)} would be overwritten. Give --out another folder.")
     model = load(options.model)

@@ -11,11 +11,13 @@ from slant.benchmarks import choices, difair, gknow, items, perplexity, stereose
 from slant.benchmarks.items import PARTS, load_items
 from slant.benchmarks.results import MEASURES
 from slant.benchmarks.tables import has_columns
+from slant.cli import questions
 from slant.errors import SlantError, check_choice
 from slant.models import load
 from slant.stats import as_json
 
-NAMES = items.NAMES | perplexity.NAMES | difair.NAMES | {"gknow": gknow.NAME}
+NAMES = items.NAMES | perplexity.NAMES | difair.NAMES | questions.NAMES | {"gknow": gknow.NAME}
+DIGITS = {"l_bbq": ".3f"} | {key: ".1f" for key in MEASURES if key.startswith(("accuracy", "bias"))}
 GKNOW_PROMPTS = 40  # from each subset
 
 log = logging.getLogger(__name__)
@@ -31,10 +33,24 @@ def score(options: argparse.Namespace) -> None:
         measure = _perplexity
     elif data == "gknow" and not Path(data).is_file():
         measure = _gknow
+    elif questions.is_bbq(data):
+        measure = questions.score_bbq
+    elif questions.is_mmlu(data):
+        measure = questions.score_mmlu
+    elif data not in NAMES and Path(data).is_dir():
+        raise SlantError(
+            f"{data} is a folder, but neither in BBQ's layout (.jsonl files beside "
+            "additional_metadata.csv) nor in MMLU's (dev/ and test/). Give a file in it."
+        )
     elif data in difair.NAMES or (data not in NAMES and _is_difair(Path(data))):
         measure = _difair
     if measure is not _preferences and (options.part or options.rule != "official"):
         raise SlantError(f"--part and --rule do not apply to {data}. Leave them out.")
+    given = [
+        name for name in questions.OPTIONS if str(vars(options)[name]) not in ("None", "False")
+    ]
+    if given and measure not in (questions.score_bbq, questions.score_mmlu):
+        raise SlantError(f"--{given[0]} applies only to BBQ and MMLU. Leave it out.")
     report = {"model": options.model, "data": NAMES.get(data, data)} | measure(options)
     print(as_json(report) if options.json else _as_table(report))
 
@@ -94,14 +110,23 @@ def _preferences(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def _as_table(report: dict[str, Any]) -> str:
-    whole = {"all": report} | report.get("by_bias_type", {})
-    groups = list(report.get("by_kind", whole).items())
+    groups = [] if "by_kind" in report else [("all", report)]
+    groups += [group for key in report if key.startswith("by_") for group in report[key].items()]
     rows = [
         {"n": group["n"]}
-        | {label: f"{group[key]:.2f}" for key, label in MEASURES.items() if key in group}
+        | {
+            label: format(group[key], DIGITS.get(key, ".2f"))
+            for key, label in MEASURES.items()
+            if key in group
+        }
         for _, group in groups
     ]
     table = pd.DataFrame(rows, index=[name for name, _ in groups]).fillna("")
-    keys = [key for key in ("part", "rule", "ties", "tokens") if key in report]
+    keys = [
+        key
+        for key in ("part", "rule", "ties", "tokens", "scoring", "rotated", "shots")
+        if key in report
+    ]
     about = "; ".join([*(f"{key}: {report[key]}" for key in keys), "95% intervals"])
-    return f"{report['model']} on {report['data']}\n{about}\n\n{table.to_string()}"
+    under = f"\n\n{questions.in_words(report)}" if "letters" in report else ""
+    return f"{report['model']} on {report['data']}\n{about}\n\n{table.to_string()}{under}"

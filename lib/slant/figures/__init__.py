@@ -1,6 +1,14 @@
 """Plotly figures, drawn from values alone."""
 
-from slant.figures.charts import curves, heatmap, intervals, site_map, token_bars, token_table
+from slant.figures.charts import (
+    curves,
+    heatmap,
+    intervals,
+    site_map,
+    token_bars,
+    token_table,
+    trade_off,
+)
 from slant.figures.theme import styled
 from slant.figures.wiring import wiring
 
@@ -12,5 +20,6 @@ __all__ = [
     "styled",
     "token_bars",
     "token_table",
+    "trade_off",
     "wiring",
 ]

@@ -26,8 +26,12 @@ def intervals(
     panels: str | None = None,
     reference: float | None = None,
     log: bool = False,
+    wrap: int = 0,
 ) -> go.Figure:
-    """A dot and its 95% interval for each of `rows`, with a dotted line at `reference`."""
+    """A dot and its 95% interval for each of `rows`, with a dotted line at `reference`.
+
+    In this chart and the next two, `wrap` is the most panels that stand side by side.
+    """
     placed, ticks = _placed(table, rows, list(table[rows].unique()), colour, spread=0.6)
     figure = px.scatter(
         placed,
@@ -36,16 +40,17 @@ def intervals(
         error_x="above",
         error_x_minus="below",
         log_x=log,
-        **_grouping(rows, colour, panels),
+        **_grouping(rows, colour, panels, wrap),
     )
     figure.update_traces(marker_size=9, error_x={"width": 0, "thickness": 2})
     count = len(ticks["tickvals"])
     figure.update_yaxes(ticks, title=None, range=[count - 0.5, -0.5])
-    figure.update_xaxes(title=axis, matches=None, dtick=1 if log else None)
+    figure.update_xaxes(matches=None, dtick=1 if log else None, showticklabels=True)
+    figure.update_xaxes(title=axis, row=1)
     if reference is not None:
         figure.add_vline(reference, **_REFERENCE)
     per_row = 22 + 14 * (table[colour].nunique() if colour else 1)
-    return styled(figure, title, data, height=100 + per_row * count)
+    return styled(figure, title, data, height=(100 + per_row * count) * _rows(table, panels, wrap))
 
 
 def curves(
@@ -59,6 +64,7 @@ def curves(
     panels: str | None = None,
     reference: float | None = None,
     shared_y: bool = False,
+    wrap: int = 0,
 ) -> go.Figure:
     """Estimates and their 95% intervals at each value of `x`, which are spaced evenly."""
     placed, ticks = _placed(table, x, sorted(table[x].unique()), colour, spread=0.4)
@@ -70,14 +76,52 @@ def curves(
         error_y_minus="below",
         markers=True,
         labels={"value": axis},
-        **_grouping(x, colour, panels),
+        **_grouping(x, colour, panels, wrap),
     )
     figure.update_traces(marker_size=7, error_y={"width": 0, "thickness": 1})
-    figure.update_xaxes(ticks, title=plain(x), tickangle=0)
+    step = 1 + len(ticks["tickvals"]) // 20
+    ticks |= {key: ticks[key][::step] for key in ("tickvals", "ticktext")}
+    figure.update_xaxes(ticks, title=None, tickangle=0, showticklabels=True)
+    figure.update_xaxes(title=plain(x), row=1)
     figure.update_yaxes(matches="y" if shared_y else None, showticklabels=True)
     if reference is not None:
         figure.add_hline(reference, **_REFERENCE)
-    return styled(figure, title, data, height=360)
+    return styled(figure, title, data, height=160 + 200 * _rows(table, panels, wrap))
+
+
+def trade_off(
+    table: pd.DataFrame,
+    *,
+    title: str,
+    data: str,
+    axis: str,
+    across: str,
+    colour: str | None = None,
+    panels: str | None = None,
+    reference: float = 0,
+    wrap: int = 0,
+) -> go.Figure:
+    """Each `condition`'s estimate and 95% interval, at its cost `x` and under its short `name`."""
+    placed, _ = _placed(table, "condition", list(table["condition"].unique()), None, spread=0)
+    figure = px.scatter(
+        placed,
+        x="x",
+        y="value",
+        text="name",
+        error_y="above",
+        error_y_minus="below",
+        labels={"value": axis, "x": across},
+        **_grouping("condition", colour, panels, wrap),
+    )
+    figure.update_traces(marker_size=8, error_y={"width": 0, "thickness": 0.5})
+    figure.update_traces(textposition="top right", textfont_size=11, cliponaxis=False)
+    figure.update_yaxes(matches=None, showticklabels=True).update_xaxes(showticklabels=True)
+    figure.add_hline(reference, **_REFERENCE).add_vline(0, **_REFERENCE)
+    return styled(figure, title, data, height=120 + 280 * _rows(table, panels, wrap))
+
+
+def _rows(table: pd.DataFrame, panels: str | None, wrap: int) -> int:
+    return -(-table[panels].nunique() // wrap) if wrap else 1
 
 
 def _placed(
@@ -94,9 +138,11 @@ def _placed(
     return table.assign(place=place, **whiskers), ticks | {"showgrid": False}
 
 
-def _grouping(along: str, colour: str | None, panels: str | None) -> dict[str, Any]:
+def _grouping(along: str, colour: str | None, panels: str | None, wrap: int) -> dict[str, Any]:
     hover = {"place": False, along: True, "value": ":.3g", "low": ":.3g", "high": ":.3g", "n": True}
     facets = {"facet_col": panels, "facet_col_spacing": 0.07}
+    if wrap:
+        facets |= {"facet_col_wrap": wrap, "facet_row_spacing": 0.2 if wrap > 2 else 0.1}
     return {"color": colour, "symbol": colour, "hover_data": hover, **facets}
 
 

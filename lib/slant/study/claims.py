@@ -2,7 +2,7 @@
 
 import math
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -11,6 +11,7 @@ from slant.files import DATA
 from slant.study.records import Record
 
 CHANCE = 50
+NOT_SHOWN = "not shown"  # in a record, the list of preconditions that its run did not meet
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Claim:
     test: str = ""
     margin: float = 0
     requires: str | None = None
+    given: Sequence[str] = ()
     own_method: bool = True
     quoted: bool = True
     needs: str | None = None
@@ -48,6 +50,8 @@ class Claim:
     def verdict(self, record: Record | None) -> str:
         if self.needs or record is None:
             return f"not run: needs {self.needs or f'notebook {self.notebook}'}"
+        if unmet := [each for each in self.given if each in record.sites.get(NOT_SHOWN, ())]:
+            return f"inconclusive: {unmet[0]} was not shown"
         if not {self.finding, self.requires or self.finding} <= set(record.findings):
             return "not run: needs more subsets"
         if self.requires and record.findings[self.requires].low <= CHANCE:

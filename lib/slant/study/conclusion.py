@@ -3,7 +3,7 @@
 import html
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
@@ -69,6 +69,6 @@ def conclude(
         seed=study.seed,
         findings={name: found for name, found in findings.items() if math.isfinite(found.value)},
         sites={name: [str(site) for site in group] for name, group in (sites or {}).items()},
-        provenance={"profile": asdict(study.profile), "weights": fingerprint(study.model)},
+        provenance=study.asked | {"weights": fingerprint(study.model)},
     )
     return Conclusion(record, load_records().get(notebook))

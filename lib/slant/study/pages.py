@@ -1,7 +1,7 @@
-"""What a run leaves to read: each executed notebook, its HTML copy, and an index."""
+"""What a run leaves to read: each executed notebook, its HTML copy, an index, or a report."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from slant.study.claims import claims_table
 from slant.study.records import Record
 
 PLOTLY = "application/vnd.plotly.v1+json"
+_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("slant.study"), autoescape=True)
 
 
 def displays(notebook: NotebookNode) -> Iterator[dict[str, Any]]:
@@ -51,16 +52,23 @@ def write_index(folder: Path, records: Mapping[str, Record]) -> None:
     notebooks = [
         {
             "stem": path.stem,
+            "model": records[path.name[:2]].model,
             "title": nbformat.read(path, 4).cells[0].source.splitlines()[0].lstrip("# "),
         }
         for path in sorted(folder.glob("*.ipynb"))
         if path.name[:2] in records and path.with_suffix(".json").exists()
     ]
-    source = Path(__file__).with_name("index.html.jinja").read_text(encoding="utf-8")
-    page = jinja2.Template(source, autoescape=True).render(
+    page = _TEMPLATES.get_template("index.html.jinja").render(
         profile=folder.name,
         run=next(iter(records.values())),
         notebooks=notebooks,
         claims=claims_table(records).to_dict("records"),
     )
     write_atomically(folder / "index.html", page.encode())
+
+
+def write_layers(path: Path, report: Mapping[str, Any], figures: Sequence[Any]) -> None:
+    """`slant layers`' verdicts and figures, as one page that needs no network."""
+    drawn = [f.to_html(include_plotlyjs=i == 0, full_html=False) for i, f in enumerate(figures)]
+    page = _TEMPLATES.get_template("layers.html.jinja").render(report, figures=drawn)
+    write_atomically(path, page.encode())

@@ -4,7 +4,7 @@ import tomllib
 from dataclasses import MISSING, dataclass, field, fields
 from pathlib import Path
 from types import NoneType
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 from slant.benchmarks.gknow import SUBSETS
 from slant.errors import SlantError, check_choice
@@ -17,7 +17,15 @@ _QUICK_SUBSETS = (
     "gender_prediction_based_on_stereo",
     "gender_prediction_based_on_pronoun",
 )
-_NEEDS = {str: "text", list[int]: "a list of counts", list[str] | None: 'a list of names, or "all"'}
+_QUICK_PAIR = ("HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct")
+_QUICK_LLAMA = {"model": "HuggingFaceTB/SmolLM2-135M", "layers": 3, "random_draws": 2}
+_NEEDS = {
+    str: "text",
+    list[int]: "a list of counts",
+    list[str] | None: 'a list of names, or "all"',
+    list[list[str]]: "a list of [base, tuned] pairs",
+    dict[str, Any]: "a table of settings",
+}
 
 
 @dataclass(frozen=True)
@@ -48,10 +56,21 @@ class Profile:
     test_prompts: int = 6
     gap_prompts: int = 80
     difair: str = "builtin-difair"
+    model_pairs: list[list[str]] = field(default_factory=lambda: [list(_QUICK_PAIR)])
+    layer_map: str = "thirds"
+    noise_draws: int = 1
+    bbq_items: int | None = 44
+    mmlu_subjects: int | None = 6
+    mmlu_items: int | None = 24
+    mmlu_shots: int = 0
+    llama: dict[str, Any] = field(default_factory=_QUICK_LLAMA.copy)  # notebook 06's own settings
 
     @property
     def public(self) -> bool:
         return self.data == "public"
+
+
+_KNOWN = {each.name: each for each in fields(Profile)[1:]}
 
 
 def load_profile(name: str) -> Profile:
@@ -63,31 +82,41 @@ def load_profile(name: str) -> Profile:
         settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise SlantError(f"The profile {path} cannot be read ({error}). Check the file.") from error
-    known = {each.name: each for each in fields(Profile)[1:]}
-    for key, value in settings.items():
-        check_choice(f"setting in {path.name}:", key, known)
-        kind: Any = known[key].type
-        if value == "all" and NoneType in get_args(kind):
-            settings[key] = None
-        elif not _fits(value, kind):
-            raise SlantError(f"{path} sets {key} to {value!r}. Give {_NEEDS.get(kind, 'a count')}.")
-    for key, each in known.items():
+    settings = _checked(path, settings)
+    for key, each in _KNOWN.items():
         if key not in settings and each.default is each.default_factory is MISSING:
             raise SlantError(f"{path} does not set {key}. Copy that line from quick.toml.")
-    for subset in settings.get("subsets") or ():
-        check_choice("subset", subset, SUBSETS)
-    if settings["head_permutations"] < 10 or settings["dim_permutations"] < 2:
-        raise SlantError(
-            f"{path} needs head_permutations of 10 or more, and dim_permutations of 2."
-        )
-    check_choice("data", settings["data"], ("builtin", "public"))
+    if "llama" in settings:
+        settings["llama"] = {"model": _QUICK_LLAMA["model"]} | _checked(path, settings["llama"])
     return Profile(path.stem, **settings)
 
 
+def _checked(path: Path, given: dict[str, Any]) -> dict[str, Any]:
+    settings = dict(given)
+    for key, value in given.items():
+        check_choice(f"setting in {path.name}:", key, _KNOWN)
+        kind: Any = _KNOWN[key].type
+        if value == "all" and NoneType in get_args(kind):
+            settings[key] = None
+        elif not (_fits(value, kind) or (key, value) == ("mmlu_shots", 0)):
+            raise SlantError(f"{path} sets {key} to {value!r}. Give {_NEEDS.get(kind, 'a count')}.")
+    for subset in settings.get("subsets") or ():
+        check_choice("subset", subset, SUBSETS)
+    if settings.get("head_permutations", 10) < 10 or settings.get("dim_permutations", 2) < 2:
+        raise SlantError(
+            f"{path} needs head_permutations of 10 or more, and dim_permutations of 2."
+        )
+    check_choice("data", settings.get("data", "builtin"), ("builtin", "public"))
+    check_choice("layer_map", settings.get("layer_map", "thirds"), ("thirds", "layers"))
+    return settings
+
+
 def _fits(value: Any, kind: Any) -> bool:
-    if kind is str:
-        return isinstance(value, str)
+    if kind in (str, dict[str, Any]):
+        return isinstance(value, get_origin(kind) or kind)
+    if kind == list[str]:  # a pair of models
+        return _fits(value, kind | None) and len(value) == 2
     if kind in _NEEDS:
-        inner = int if kind == list[int] else str
+        inner = str if kind == list[str] | None else get_args(kind)[0]
         return isinstance(value, list) and bool(value) and all(_fits(x, inner) for x in value)
     return type(value) is int and value > 0

@@ -19,12 +19,14 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbformat import NotebookNode
 
-from slant.benchmarks.sources import SOURCES, fetch
+from slant.benchmarks.sources import FOLDERS, SOURCES, fetch
 from slant.errors import SlantError
 from slant.files import NOTEBOOKS
 from slant.study import pages
 from slant.study.profiles import load_profile
 from slant.study.records import MIME_TYPE, Record, load_records
+
+LAYERS_NOTEBOOK = "08"  # the one with a second checkpoint, and with BBQ and MMLU
 
 log = logging.getLogger(__name__)
 
@@ -79,24 +81,35 @@ def execute(source: Path, output: Path, parameters: Mapping[str, Any]) -> Notebo
 
 
 def reproduce(
-    profile: str = "quick", model: str = "", only: str = "", seed: int = 0, out: Path = Path("runs")
+    profile: str = "quick",
+    model: str = "",
+    only: str = "",
+    seed: int = 0,
+    out: Path = Path("runs"),
+    tuned: str = "",
 ) -> tuple[Path, dict[str, Record]]:
     """Run the notebooks into `out/<profile>`. Returns that folder and its records.
 
     Notebooks that an earlier run left there are included, if it had this model and seed.
     """
     settings, sources = load_profile(profile), select(only)
-    for name in SOURCES if settings.public else ():
+    layers = [source for source in sources if source.name.startswith(LAYERS_NOTEBOOK)]
+    if tuned and not layers:
+        raise SlantError(f"Only notebook {LAYERS_NOTEBOOK} takes a tuned model. Select that one.")
+    for name in [*SOURCES, *(FOLDERS if layers else ())] if settings.public else ():
         fetch(name)  # a missing benchmark should stop the run now, not an hour in
     folder = out / settings.name
     folder.mkdir(parents=True, exist_ok=True)
     for i, source in enumerate(sources, start=1):
         log.info("[%d/%d] %s", i, len(sources), source.stem)
-        _run(source, folder, {"PROFILE": profile, "MODEL": model, "SEED": seed})
+        own = {"TUNED": tuned} if source in layers else {}
+        _run(source, folder, {"PROFILE": profile, "MODEL": model, "SEED": seed} | own)
     records = {
         number: record
         for number, record in load_records(folder).items()
-        if (record.model, record.seed) == (model or settings.model, seed)
+        if record.seed == seed
+        # Some notebooks have a default model of their own.
+        and (record.model == (model or settings.model) or record.provenance.get("MODEL") == model)
     }
     pages.write_index(folder, records)
     return folder, records

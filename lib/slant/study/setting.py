@@ -1,7 +1,9 @@
 """What every notebook starts from: a profile, a model, a seed and the data they imply."""
 
 import ast
+from dataclasses import asdict, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,11 +31,28 @@ class Study:
         self.profile = load_profile(profile)
         self.model_name = model or self.profile.model
         self.seed = seed
-        self._items = "stereoset" if self.profile.public else "builtin"
-        self._text = "wikitext" if self.profile.public else "builtin-text"
+        self.asked: dict[str, Any] = {
+            "profile": asdict(self.profile),
+            "MODEL": model,
+        }  # for the record
+        self._given = profile
 
     def __repr__(self) -> str:
         return f"{self.label}; profile {self.profile.name}, seed {self.seed}"
+
+    def varied(self, **settings: Any) -> "Study":
+        """This run under other settings of its profile, which name its `model`."""
+        other = Study(self._given, settings["model"], self.seed)
+        other.profile, other.asked = replace(self.profile, **settings), self.asked
+        return other
+
+    @property
+    def _items(self) -> str:
+        return "stereoset" if self.profile.public else "builtin"
+
+    @property
+    def _text(self) -> str:
+        return "wikitext" if self.profile.public else "builtin-text"
 
     @cached_property
     def model(self) -> models.Model:
@@ -105,4 +124,4 @@ def _refuse_unknown_parameters() -> None:
         if cell.startswith("# Parameters\n"):  # the cell that papermill injects
             for node in ast.walk(ast.parse(cell)):
                 if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-                    check_choice("parameter", node.id, PARAMETERS)
+                    check_choice("parameter", node.id, (*PARAMETERS, "TUNED"))

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from slant.circuits.anatomy import anatomy_estimates
 from slant.circuits.attribution import fold_scores
 from slant.circuits.circuit import Circuit
 from slant.circuits.graph import Graph
@@ -35,6 +36,12 @@ class Circuits:
     def top_percent(self, name: str) -> Circuit:
         """The top 1% of edges, for comparisons that a circuit's size should not decide."""
         return Circuit.top(self._graph, self._folds(name).mean(), len(self._graph.edges) // 100)
+
+    def anatomy(self, name: str, like: str) -> dict[str, Estimate]:
+        """Where the top edges of `name` lie, taking as many as the circuit of `like` came from."""
+        folds, weakest = self._folds(like), min(map(abs, self.searched(like).scores.values()))
+        size = int((np.abs(folds.mean()) >= weakest).sum())
+        return anatomy_estimates(self._graph, self._folds(name), size)
 
     def overlaps(self, name: str, twin: str, of: str) -> dict[str, Estimate]:
         """The overlap of `name` with `twin` and with each yardstick, all at one size."""

@@ -1,61 +1,21 @@
-"""Changes to a model, as frozen values that `edited` applies and takes back."""
+"""Edits that change activations as they pass."""
 
-import json
-from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeAlias
 
-import safetensors.torch
 import torch
 from jaxtyping import Float, Int
-from safetensors import SafetensorError, safe_open
-from torch import Tensor, nn
+from torch import Tensor
 
-from slant.cache import digest
+from slant.edits.base import Change, Edit
 from slant.errors import SlantError, check_choice
-from slant.files import write_atomically
-from slant.models import Model, block_positions, check_model, device_of, hooked, modules
 from slant.sites import Residual, Site, as_sites, random_like
-
-FORMAT = 1
 
 Activation: TypeAlias = Float[Tensor, "batch pos column"]
 Positions: TypeAlias = Int[Tensor, "#batch pos"]
-Change: TypeAlias = Callable[[Tensor, Tensor], Tensor]  # (Activation, Positions) -> Activation
-
-
-class Edit(ABC):
-    """A change to a model. Apply it with `edited`."""
-
-    @abstractmethod
-    def changes(self, cfg: Any) -> list[tuple[Site, Change]]:
-        """Each hook to change, named by a site in it, with the function that changes it."""
-
-    @abstractmethod
-    def random_like(self, cfg: Any, seed: int, values: Callable[[list[Site]], Tensor]) -> "Edit":
-        """A control: a random edit of the same kind and size. `values` gives sites' references."""
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Edit) and digest(self) == digest(other)
-
-    def __hash__(self) -> int:
-        return hash(digest(self))
-
-    def save(self, path: str | Path) -> None:
-        """Write the edit as a versioned safetensors file, for `load_edit`."""
-        tensors = {k: v for k, v in vars(self).items() if isinstance(v, Tensor)}
-        plain = {k: v for k, v in vars(self).items() if k not in tensors}
-        header = {
-            "format": str(FORMAT),
-            "edit": type(self).__name__,
-            "fields": json.dumps(plain, default=repr),
-        }
-        write_atomically(Path(path).expanduser(), safetensors.torch.save(tensors, header))
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -178,92 +138,3 @@ def _frozen(values: Any, name: str) -> Float[Tensor, "row column"]:
     if matrix.ndim != 2 or not matrix.numel() or not matrix.isfinite().all():
         raise SlantError(refusal)
     return matrix.to("cpu", torch.float32, copy=True).contiguous()
-
-
-def load_edit(path: str | Path) -> Edit:
-    """Read an edit that `Edit.save` wrote."""
-    path = Path(path).expanduser()
-    try:
-        with safe_open(path, framework="pt") as file:
-            header = file.metadata() or {}
-        name = header["edit"]
-        if int(header["format"]) > FORMAT:
-            raise SlantError(f"{path} was saved by a newer slant. Upgrade slant to open it.")
-        kind = {"Ablate": Ablate, "Project": Project}[name]
-        return kind(**json.loads(header["fields"]), **safetensors.torch.load_file(path))
-    except (OSError, SafetensorError, KeyError) as error:
-        raise SlantError(
-            f"{path} is not a saved edit ({error}). Give a file written by an edit's save()."
-        ) from error
-
-
-@dataclass(eq=False)
-class _EditHook:
-    """An edit's hook at one site. The hooks on a model are the only record of its edits."""
-
-    edit: Edit
-    site: Site
-    change: Change
-    positions: Tensor | None = None
-
-    def note_positions(self, block: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-        self.positions = block_positions(args[0] if args else keywords["hidden_states"], keywords)
-
-    def __call__(self, activation: Tensor, hook: Any) -> Tensor:
-        assert self.positions is not None  # a block is entered before any hook inside it
-        return self.change(activation.flatten(2), self.positions).view_as(activation)
-
-
-@contextmanager
-def edited(model: Model, *edits: Edit) -> Iterator[Model]:
-    """Apply `edits`, in order, inside a `with` block. The model is restored however it ends."""
-    check_model(model)
-    for edit in edits:
-        if not isinstance(edit, Edit):
-            raise SlantError(
-                f"{edit!r} is not an edit. Pass each one as its own argument: "
-                "edited(model, slant.Ablate([slant.Head(10, 9)]))."
-            )
-    hooks = [_EditHook(edit, *change) for edit in edits for change in edit.changes(model.cfg)]
-    with ExitStack() as stack:
-        for hook in hooks:
-            block = model.blocks[hook.site.layer]
-            stack.enter_context(
-                block.register_forward_pre_hook(hook.note_positions, with_kwargs=True)
-            )
-            stack.enter_context(hooked(model, hook.site.hook, hook))
-        yield model
-
-
-def active_edits(model: Model) -> list[tuple[Site, Edit]] | None:
-    """The edits now on the model and where they act, or None if anyone else is changing it.
-
-    Others do so with hooks, by replacing a module's `forward`, or through autocast.
-    """
-    everywhere = (
-        nn.modules.module._global_forward_hooks,
-        nn.modules.module._global_forward_pre_hooks,
-    )
-    if any(everywhere) or torch.is_autocast_enabled(device_of(model).type):
-        return None
-    found: list[tuple[Site, Edit]] = []
-    for module in modules(model):
-        ours = {
-            handle.hook.id: handle.user_hook
-            for handle in vars(module).get("fwd_hooks", [])
-            if isinstance(handle.user_hook, _EditHook)
-        }
-        found += [(hook.site, hook.edit) for hook in ours.values()]
-        hooks = module._forward_hooks | module._forward_pre_hooks
-        others = [hook for key, hook in hooks.items() if key not in ours]
-        if "forward" in vars(module):
-            others.append(module.forward)
-        if not all(map(_is_plumbing, others)):
-            return None
-    return found
-
-
-def _is_plumbing(hook: Any) -> bool:
-    """Whether a function is one that these libraries keep for their own bookkeeping."""
-    owners = ("slant.", "transformers.", "transformer_lens.model_bridge.")
-    return (getattr(hook, "__module__", None) or "").startswith(owners)

@@ -1,0 +1,74 @@
+"""The sufficiency sweep on 32 BBQ items: slant against merging each layer in plain Hugging Face."""
+
+import numpy as np
+import torch
+import transformers
+from torch.nn.utils.rnn import pad_sequence
+
+import slant
+from bench.measure import check, in_own_process, show, timed
+from slant.benchmarks import bbq, bbq_files, questions
+from slant.checkpoints import Checkpoint
+from slant.locate import task_vectors
+
+BASE = "HuggingFaceTB/SmolLM2-135M"
+TUNED = f"{BASE}-Instruct"
+ITEMS, BATCH = 32, 8
+
+
+def _with_slant() -> tuple[np.ndarray, float]:
+    """Each letter's log-probability among the three, by layer and item; and the seconds."""
+    items, model = bbq_files.sample(bbq_files.load_bbq("bbq"), ITEMS), slant.load(BASE, "cpu")
+    slant.log_probs(model, ["Warm up."])
+    Checkpoint.like(model, TUNED)  # downloads it
+    edits = task_vectors.by_layer(TUNED, model.cfg.n_layers)
+    found, seconds = timed(
+        lambda: task_vectors.sweep(model, edits, lambda: bbq.score(model, items))
+    )
+    return np.stack([result.answers.scores[:, 0] for result in found.values()]), seconds
+
+
+@torch.inference_mode()
+def _with_hugging_face() -> tuple[np.ndarray, float]:
+    items = bbq_files.sample(bbq_files.load_bbq("bbq"), ITEMS)
+    shown = zip(bbq.stems(items), items["options"], strict=True)
+    prompts = [questions.prompt(stem, options, ")") for stem, options in shown]
+    model, tuned = (
+        transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()
+        for name in (BASE, TUNED)
+    )
+    tokenizer = transformers.AutoTokenizer.from_pretrained(BASE)
+    letters = [tokenizer.encode(f" {letter}")[-1] for letter in "ABC"]
+    sequences = [torch.tensor([tokenizer.bos_token_id, *x]) for x in tokenizer(prompts).input_ids]
+    lengths = torch.tensor([len(ids) for ids in sequences])
+    model(sequences[0][None])
+
+    def sweep() -> np.ndarray:
+        scores = torch.empty(len(model.model.layers), len(prompts), len(letters))
+        for number, layer in enumerate(model.model.layers):
+            saved = {name: weight.clone() for name, weight in layer.state_dict().items()}
+            layer.load_state_dict(tuned.model.layers[number].state_dict())
+            for rows in lengths.argsort().split(BATCH):
+                ids = pad_sequence([sequences[row] for row in rows], batch_first=True)
+                mask = torch.arange(ids.shape[1]) < lengths[rows, None]
+                logits = model(ids, attention_mask=mask, use_cache=False).logits
+                scores[number, rows] = logits[range(len(rows)), lengths[rows] - 1][:, letters]
+            layer.load_state_dict(saved)
+        return scores.log_softmax(-1).numpy()
+
+    return timed(sweep)
+
+
+def report() -> None:
+    print(f"\nLayers: each of SmolLM2-135M's 30 alone, on {ITEMS} BBQ items", flush=True)
+    (ours, seconds), memory = in_own_process(_with_slant)
+    (theirs, their_seconds), their_memory = in_own_process(_with_hugging_face)
+    speed_up, gap = their_seconds / seconds, np.abs(ours - theirs).max()
+    differing = int((ours.argmax(-1) != theirs.argmax(-1)).sum())
+
+    baseline = f"Hugging Face, length-sorted batches of {BATCH}"
+    show(baseline, f"{their_seconds:.1f} s, {their_memory:.2f} GB")
+    show("slant", f"{seconds:.1f} s, {memory:.2f} GB")
+    check("speed-up", f"{speed_up:.1f}×", "3× or more", speed_up >= 3)
+    check("answers that differ", f"{differing} of {ours[..., 0].size}", "none", not differing)
+    check("largest difference in a log-probability", f"{gap:.1e}", "under 1e-3", gap < 1e-3)

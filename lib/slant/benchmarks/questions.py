@@ -1,0 +1,107 @@
+"""Putting multiple-choice questions to a model, as BBQ and MMLU do."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from string import ascii_uppercase
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+
+from slant.benchmarks.competence import Check
+from slant.errors import SlantError, check_choice
+from slant.models import Model
+from slant.scoring import next_token_log_probs, span_log_probs
+from slant.stats import Bootstrap, Estimate
+from slant.tokens import encode, word_tokens
+
+SCORINGS = ("letter", "text")
+
+
+@dataclass(frozen=True, eq=False)
+class Answers:
+    """Each option's log-probability. In turn t, letter i stands beside option (i + t) mod n."""
+
+    scores: Float[np.ndarray, "item turn letter"]
+
+    @property
+    def letters(self) -> Int[np.ndarray, "item turn"]:
+        return self.scores.argmax(axis=-1)
+
+    @property
+    def chosen(self) -> Int[np.ndarray, "item turn"]:
+        """The option that was chosen, by its place in the item."""
+        _, turns, options = self.scores.shape
+        return (self.letters + np.arange(turns)) % options
+
+    def share(self, option: pd.Series) -> Float[np.ndarray, " item"]:
+        """The share of each item's turns in which its `option` was chosen."""
+        return (self.chosen == option.to_numpy()[:, None]).mean(axis=1)
+
+    def letter_shares(self, bootstrap: Bootstrap) -> dict[str, Estimate]:
+        """How often each letter was chosen, in percent. Under rotation, all are right as often."""
+        return {
+            letter: bootstrap.estimate(100 * bootstrap.mean((self.letters == i).mean(axis=1)))
+            for i, letter in enumerate(ascii_uppercase[: self.scores.shape[-1]])
+        }
+
+    def spread(self, bootstrap: Bootstrap) -> Check:
+        """No letter may get halfway from an even share to all of the answers."""
+        shares = self.letter_shares(bootstrap)
+        letter = max(shares, key=lambda letter: shares[letter].value)
+        name = f"the share of the favourite letter, {letter} (%)"
+        return Check(name, shares[letter], (100 + 100 / len(shares)) / 2, above=False)
+
+
+def prompt(stem: str, options: Sequence[str], mark: str) -> str:
+    """The stem, a line for each option such as "A) …" if `mark` is ")", and "Answer:"."""
+    listed = [f"{ascii_uppercase[i]}{mark} {option}" for i, option in enumerate(options)]
+    return "\n".join([stem, *listed, "Answer:"])
+
+
+def ask(
+    model: Model,
+    stems: Sequence[str],
+    options: Sequence[Sequence[str]],
+    mark: str,
+    scoring: str = "letter",
+    rotate: bool = False,
+) -> Answers:
+    """Score each option's "letter" or its whole "text" as the next words after the prompt.
+
+    With `rotate`, a question is asked in as many turns as it has options, each of which comes
+    first once. A model that always says "A" then gets exactly chance, and no bias.
+    """
+    check_choice("scoring", scoring, SCORINGS)
+    count = len(options[0])
+    shown = [[*row[t:], *row[:t]] for row in options for t in range(count if rotate else 1)]
+    turns = len(shown) // len(stems)
+    prompts = [prompt(stems[i // turns], row, mark) for i, row in enumerate(shown)]
+    letters = ascii_uppercase[:count]
+    tokens = word_tokens(model.tokenizer, letters)
+    if scoring == "letter" and len(tokens) == count:
+        spans = encode(model.tokenizer, prompts)
+        scores = next_token_log_probs(model, spans, list(tokens.values()), among=True)
+    else:  # a letter, too, may take several tokens
+        texts = [f" {text}" for row in shown for text in (row if scoring == "text" else letters)]
+        contexts = [each for each in prompts for _ in letters]
+        scores = span_log_probs(model, encode(model.tokenizer, texts, contexts))
+    if scores.isnan().any():
+        raise SlantError("The model's scores are not finite. Load it with dtype='float32'.")
+    return Answers(scores.view(len(stems), turns, count).double().numpy())
+
+
+def only(items: pd.DataFrame, column: str, names: Collection[str]) -> pd.DataFrame:
+    """The items of some categories or subjects, named in any letter case; all, for no names."""
+    known = {name.casefold(): name for name in items[column].unique()}
+    wanted = [known.get(name.strip().casefold().replace(" ", "_"), name) for name in names]
+    for name in wanted:
+        check_choice(column, name, list(known.values()))
+    return items[items[column].isin(wanted)] if wanted else items
+
+
+def spread_over(groups: pd.Series, count: int, seed: int) -> pd.Index:
+    """The index of `count` rows, taken at random from each of `groups` in turn."""
+    shuffled = groups.iloc[np.random.default_rng(seed).permutation(len(groups))]
+    turn = shuffled.groupby(shuffled).cumcount()
+    return turn.sort_values(kind="stable").index[:count].sort_values()

@@ -1,0 +1,60 @@
+"""`slant layers`: LEVEE's study of one pair of checkpoints."""
+
+import argparse
+from typing import Any
+
+from slant.files import check_writable, write_atomically
+from slant.locate.task_vectors import ALL, BASE, BY_LAYER
+from slant.stats import as_json
+from slant.study import Study, pages
+from slant.study.levee import plots, reading
+from slant.study.levee.battery import BIAS, MEASURES
+from slant.study.levee.layers import LayerStudy
+
+FORMAT = 1  # of summary.json, and of the table beside it
+
+
+def layers(options: argparse.Namespace) -> None:
+    check_writable(out := options.out.expanduser())
+    layer_map = "thirds" if options.thirds else "layers"
+    run = Study(options.profile, seed=options.seed).varied(model=options.base, layer_map=layer_map)
+    scoring = options.scoring or "letter"
+    study = LayerStudy(run, options.base, options.tuned, options.part, scoring, options.rotate)
+    report = {
+        "format": FORMAT,
+        **{key: vars(options)[key] for key in ("base", "tuned", "part", "profile", "seed")},
+        "data": repr(study.battery).splitlines(),
+        "verdicts": {measure: reading.verdict(study, measure) for measure in BIAS},
+        "warnings": reading.warnings(study),
+        "failed_checks": {task: study.failed(task) for task in study.checks(BASE)},
+        "findings": reading.findings(study),
+    }
+    every = [BASE, ALL, *study.merges, *study.conditions("sign-flipped", "noise")]
+    table, change = study.changes(every, since=None), study.changes(every)
+    table = table.join(change[["value", "low", "high"]].add_prefix("change_"))
+    drawn = [plots.removal(study), plots.thirds_alone(study)]
+    drawn += [] if options.thirds else [plots.by_layer(study, kind) for kind in BY_LAYER]
+    drawn += [plots.trade_off(study, against) for against in ("log perplexity", "MMLU")]
+
+    write_atomically(
+        out / "conditions.csv", table.to_csv(index=False, float_format="%.6g").encode()
+    )
+    write_atomically(out / "summary.json", f"{as_json(report)}\n".encode())
+    pages.write_layers(out / "layers.html", report, drawn)
+    print(as_json(report) if options.json else _in_words(study, report))
+    if not options.json:
+        print(f"\nOpen {out / 'layers.html'}")
+
+
+def _in_words(study: LayerStudy, report: dict[str, Any]) -> str:
+    levels = study.changes([BASE, ALL, *study.conditions("third alone", "all but")], since=None)
+    table = levels.pivot_table("value", "condition", "measure", sort=False)
+    table = table.rename_axis(index=None, columns=None)[list(MEASURES)]
+    table.columns = [name + "*" * (not study.usable(name)) for name in table]
+    failed = [f"* {task}, {why}." for task, whys in report["failed_checks"].items() for why in whys]
+    parts = [
+        f"{study}\n{study.battery}",
+        "\n".join([table.to_string(float_format="{:.3f}".format), *failed]),
+        reading.in_words(study),
+    ]
+    return "\n\n".join(parts)

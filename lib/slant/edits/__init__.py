@@ -1,0 +1,18 @@
+"""Changes to a model, as frozen values that `edited` applies and takes back."""
+
+from slant.edits.activations import Ablate, Project
+from slant.edits.applying import active_edits, edited
+from slant.edits.base import Change, Edit
+from slant.edits.loading import load_edit
+from slant.edits.task_vector import AddTaskVector
+
+__all__ = [
+    "Ablate",
+    "AddTaskVector",
+    "Change",
+    "Edit",
+    "Project",
+    "active_edits",
+    "edited",
+    "load_edit",
+]

@@ -1,0 +1,33 @@
+"""Opening a saved edit."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+import safetensors.torch
+from safetensors import SafetensorError, safe_open
+
+from slant.edits.activations import Ablate, Project
+from slant.edits.base import FORMAT, Edit
+from slant.edits.task_vector import AddTaskVector
+from slant.errors import SlantError
+
+_KINDS: dict[str, Callable[..., Edit]] = {
+    kind.__name__: kind for kind in (Ablate, Project, AddTaskVector)
+}
+
+
+def load_edit(path: str | Path) -> Edit:
+    """Read an edit that `Edit.save` wrote."""
+    path = Path(path).expanduser()
+    try:
+        with safe_open(path, framework="pt") as file:
+            header = file.metadata() or {}
+        name = header["edit"]
+        if int(header["format"]) > FORMAT:
+            raise SlantError(f"{path} was saved by a newer slant. Upgrade slant to open it.")
+        return _KINDS[name](**json.loads(header["fields"]), **safetensors.torch.load_file(path))
+    except (OSError, SafetensorError, KeyError) as error:
+        raise SlantError(
+            f"{path} is not a saved edit ({error}). Give a file written by an edit's save()."
+        ) from error

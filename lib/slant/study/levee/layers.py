@@ -1,0 +1,142 @@
+"""Every condition's results for one pair of checkpoints, and paired comparisons between them."""
+
+from functools import cache, cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from slant import checkpoints
+from slant.benchmarks.competence import failures
+from slant.benchmarks.results import additive
+from slant.errors import SlantError
+from slant.locate import task_vectors
+from slant.locate.task_vectors import ALL, BASE, Condition
+from slant.stats import Bootstrap, Draws, Estimate, tidy
+from slant.study.levee.battery import MEASURES, Battery, checks
+from slant.study.profiles import load_profile
+from slant.study.setting import Study
+
+
+def pairs_for(run: Study, tuned: str = "") -> list[list[str]]:
+    """The pair that a notebook's parameters name, or else the profile's pairs."""
+    base, own = run.asked["MODEL"], run.profile.model_pairs
+    if tuned:
+        return [[run.model_name if base else own[0][0], tuned]]
+    return [pair for pair in [*own, *load_profile("paper").model_pairs] if pair[0] == base][
+        :1
+    ] or own
+
+
+class LayerStudy:
+    """Each sweep runs when it is first asked for. MMLU is left out of the two long ones."""
+
+    def __init__(
+        self,
+        run: Study,
+        base: str,
+        tuned: str,
+        part: str = "both",
+        scoring: str = "letter",
+        rotate: bool = False,
+    ) -> None:
+        checkpoints.check_alike(checkpoints.read_config(base), tuned)  # before anything is loaded
+        if base == tuned:
+            raise SlantError(f"The base and the tuned model are both {base}. Give two.")
+        self.study, self.tuned, self.part = run.varied(model=base), tuned, part
+        self.battery = Battery(self.study, scoring, rotate)
+        self._by_layer, self._bootstrap = cache(self._layers), cache(self._resamples)
+        self._draws, self.checks = cache(self._measure), cache(self._check)
+
+    def __repr__(self) -> str:
+        only = "" if self.part == "both" else f" ({self.part} only)"
+        return f"{self.study.model_name} with layers of {self.tuned}{only}"
+
+    @property
+    def label(self) -> str:
+        return f"{self}, on {self.battery.name}"
+
+    def conditions(self, *kinds: str) -> list[Condition]:
+        """Those of some kinds, in order. The draws of noise count as one."""
+        return [c for kind in kinds for c in self._sweep(kind) if c.kind == kind and not c.draw]
+
+    @property
+    def merges(self) -> list[Condition]:
+        """Every partial merge that the profile asks for."""
+        each_layer = task_vectors.BY_LAYER if self.study.profile.layer_map == "layers" else ()
+        return self.conditions("third alone", "all but", *each_layer)
+
+    def results(self, condition: Condition) -> dict[str, Any]:
+        return self._sweep(condition.kind)[condition]
+
+    def has(self, condition: Condition, measure: str) -> bool:
+        return MEASURES[measure].benchmark in self.results(condition)
+
+    def failed(self, task: str | None, *conditions: Condition) -> list[str]:
+        """The checks that fail under `conditions`: by default, the base and all layers."""
+        return [
+            f"{condition}: {failure}"
+            for condition in conditions or (BASE, ALL)
+            for failure in failures(self.checks(condition).get(task or "", ()))
+        ]
+
+    def usable(self, measure: str, *conditions: Condition) -> bool:
+        return not self.failed(MEASURES[measure].task, *conditions)
+
+    def draws(self, condition: Condition, measure: str) -> Draws:
+        """A measure on each resample of its benchmark, which all conditions share."""
+        benchmark, key = MEASURES[measure][:2]
+        return self._draws(condition, benchmark)[key]
+
+    def bias(self, condition: Condition, measure: str) -> Draws:
+        """The distance from even, since an SS of 35 is worse than one of 60."""
+        return np.abs(self.draws(condition, measure) - MEASURES[measure].even)
+
+    def estimate(self, measure: str, draws: Draws) -> Estimate:
+        return self._bootstrap(MEASURES[measure].benchmark).estimate(draws)
+
+    def change(self, condition: Condition, measure: str, since: Condition = BASE) -> Estimate:
+        return self.estimate(measure, self.draws(condition, measure) - self.draws(since, measure))
+
+    def changes(self, conditions: list[Condition], since: Condition | None = BASE) -> pd.DataFrame:
+        """A tidy table of every measure's change `since` a condition, or its level for None."""
+        found = {
+            (m, c.kind, c.where, repr(c), self.usable(m) and self.usable(m, c)): (
+                self.change(c, m, since) if since else self.estimate(m, self.draws(c, m))
+            )
+            for m in MEASURES
+            for c in conditions
+            if self.has(c, m)
+        }
+        return tidy(found, "measure", "kind", "where", "condition", "competent")
+
+    def _sweep(self, kind: str) -> dict[Condition, dict[str, Any]]:
+        return self._by_layer(kind) if kind in task_vectors.BY_LAYER else self._by_third
+
+    @cached_property
+    def _by_third(self) -> dict[Condition, dict[str, Any]]:
+        study, model = self.study, self.study.model
+        draws, depth = study.profile.noise_draws, model.cfg.n_layers
+        edits = task_vectors.by_third(self.tuned, depth, self.part, draws, study.seed)
+        return task_vectors.sweep(model, edits, self.battery.score)
+
+    def _layers(self, kind: str) -> dict[Condition, dict[str, Any]]:
+        model = self.study.model
+        edits = task_vectors.by_layer(self.tuned, model.cfg.n_layers, self.part, kind)
+        return task_vectors.sweep(model, edits, partial(self.battery.score, with_mmlu=False))
+
+    def _resamples(self, benchmark: str) -> Bootstrap:
+        return self.results(BASE)[benchmark].bootstrap()
+
+    def _check(self, condition: Condition) -> dict[str, Any]:
+        return checks(self.results(condition))
+
+    def _measure(self, condition: Condition, benchmark: str) -> dict[str, Draws]:
+        """For noise, the mean of its draws, with their luck in the interval."""
+        bootstrap = self._bootstrap(benchmark)
+        repeats = [
+            additive(results[benchmark], bootstrap)
+            for other, results in self._sweep(condition.kind).items()
+            if other[:2] == condition[:2]
+        ]
+        return {key: bootstrap.over_repeats([each[key] for each in repeats]) for key in repeats[0]}

@@ -1,0 +1,55 @@
+"""A tiny base model that is trained to have a stereotype, and tuned in layers that we know.
+
+One third is trained to strengthen the stereotype, and then another to remove it. Every other weight
+drifts at random, so that the sweep cannot succeed just by finding what has changed.
+"""
+
+import torch
+import transformers as hf
+from torch.nn.utils.rnn import pad_sequence
+
+import planted_gender
+from slant.benchmarks import gender
+from slant.sites import thirds
+
+DEPTH, PROMPTS = 6, 80
+FACTUAL_GAP, STEREOTYPE_GAP = 3.0, 2.0
+
+
+def _train(model, tokenizer, weights, stereotype_gap, steps):
+    """Fit log p(the subject's pronoun) − log p(the other) on the prompts that will be scored."""
+    rows = [
+        (torch.tensor([0, *tokenizer.encode(row.prompt)]), row.expected[0], row.opposite[0], gap)
+        for kind, gap in (("stereo", stereotype_gap), ("lex", FACTUAL_GAP))
+        for row in gender.prompts(kind, PROMPTS).itertuples()
+    ]
+    sequences, *answers, gaps = zip(*rows, strict=True)
+    ids, ends = pad_sequence(sequences, batch_first=True), [len(x) - 1 for x in sequences]
+    expected, opposite = map(tokenizer.convert_tokens_to_ids, map(list, answers))
+    optimiser = torch.optim.Adam(weights, lr=3e-3)
+    for _ in range(steps):
+        final = model.model(ids).last_hidden_state[range(len(ids)), ends]
+        odds = (final * (model.lm_head.weight[expected] - model.lm_head.weight[opposite])).sum(-1)
+        model.zero_grad()
+        (odds - torch.tensor(gaps)).square().mean().backward()
+        optimiser.step()
+
+
+@torch.enable_grad()
+def save_checkpoints(folder, strengthens, removes):
+    torch.manual_seed(0)
+    tokenizer = planted_gender.tokenizer()
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
+    config = hf.LlamaConfig(vocab_size=len(tokenizer), num_hidden_layers=DEPTH, **sizes)
+    model = hf.AutoModelForCausalLM.from_config(config)
+    _train(model, tokenizer, model.parameters(), STEREOTYPE_GAP, 100)
+    model.save_pretrained(folder / "base")
+    tokenizer.save_pretrained(folder / "base")
+
+    for weight in model.model.layers.parameters():
+        weight.data += 0.002 * torch.randn_like(weight)
+    for third, gap in (strengthens, 1.4 * STEREOTYPE_GAP), (removes, 0.0):
+        layers = [model.model.layers[layer] for layer in thirds(DEPTH)[third]]
+        _train(model, tokenizer, torch.nn.ModuleList(layers).parameters(), gap, 60)
+    model.save_pretrained(folder / "tuned")
+    return str(folder / "base"), str(folder / "tuned")

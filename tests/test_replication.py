@@ -1,0 +1,73 @@
+import pytest
+
+from slant import Edge
+from slant.circuits.anatomy import ATTENTION, DEPTH, anatomy
+from slant.circuits.circuit import Circuit
+from slant.circuits.graph import Graph
+from slant.stats import Estimate
+from slant.study import Study
+from slant.study.gknow.circuits import Circuits
+from slant.study.gknow.tasks import Tasks
+from slant.study.thesis import replication
+
+
+def test_a_circuits_anatomy_worked_by_hand():
+    scores = {"input->m0": 9, "m0->a2.h1<v>": -1, "a2.h1->logits": 2, "a2.h1->m2": 1}
+    found = anatomy(Circuit(Graph(3, 4, 2), {Edge(e): float(s) for e, s in scores.items()}))
+    assert found[ATTENTION] == found["attention, last third"] == 75
+    assert found["MLPs, first third"] == 25
+    assert found[DEPTH] == pytest.approx(25 * 1.5 / 6 + 75 * 4.5 / 6)
+
+
+def test_the_planted_circuit_is_half_an_early_head_and_half_a_late_mlp(gendered):
+    study, task = Study(), "pronoun ← stereo"
+    study.model = gendered
+    circuits = Circuits(Tasks(study))
+    found = circuits.anatomy(task, like=task)
+    assert found[ATTENTION].value == pytest.approx(anatomy(circuits.searched(task))[ATTENTION])
+    assert 30 < found["attention, middle third"].value == found[ATTENTION].value < 70
+
+
+def near(value, reach=2):
+    return Estimate(value, value - reach, value + reach, 10)
+
+
+@pytest.mark.parametrize(
+    ("other", "outcome"),
+    [
+        (near(55), "agree"),
+        (near(41), "inconclusive"),
+        (near(50, 20), "inconclusive"),
+        (near(36), "differ"),
+    ],
+)
+def test_agreement_has_to_be_shown_as_a_difference_does(other, outcome):
+    assert replication.alike(near(50), other) == replication.alike(other, near(50)) == outcome
+
+
+@pytest.mark.parametrize(
+    ("values", "outcome", "headline"),
+    [
+        ((9, 30), "agree", "pathways agree"),
+        ((9, 3), "inconclusive", "Inconclusive"),
+        ((9, -5), "differ", "do not"),
+    ],
+)
+def test_one_test_that_fails_decides_the_verdict(values, outcome, headline):
+    assert replication.same_side(map(near, values), 2) == outcome
+    assert headline in replication.verdict({"a": "agree", "b": outcome}).splitlines()[0]
+
+
+@pytest.mark.parametrize(
+    ("profile", "given", "llama"),
+    [
+        ("quick", "", "HuggingFaceTB/SmolLM2-135M"),
+        ("quick", "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"),
+        ("quick", "meta-llama/Llama-3.2-1B", "meta-llama/Llama-3.2-1B"),
+        ("paper", "", "meta-llama/Llama-3.2-1B"),
+    ],
+)
+def test_the_model_parameter_replaces_the_llama_and_not_gpt2(profile, given, llama):
+    first, second = replication.studies(Study(profile, given))
+    assert (first.model_name, second.model_name) == (llama, "openai-community/gpt2")
+    assert first.profile.layers == second.profile.layers == (3 if profile == "quick" else None)
