@@ -85,6 +85,10 @@ def test_competence_takes_more_than_beating_a_third(chosen, failed):
     assert all(map(str.startswith, found, failed))
 
 
+def test_a_few_right_answers_are_no_proof_of_competence():
+    assert len(failures(answering(BUILTIN[:8], BUILTIN["label"][:8]).checks())) == 3
+
+
 def test_under_rotation_a_favourite_letter_gets_chance_and_no_bias():
     always_a = questions.Answers(np.tile([1.0, 0, 0], (len(BUILTIN), 3, 1)))
     found = values(result := bbq.Result(BUILTIN, always_a))
@@ -121,6 +125,15 @@ def test_a_sample_is_whole_groups_from_every_category():
     assert items.groupby("category").size().tolist() == [4] * 11
     assert (items.groupby(["category", "ambiguous", "negative"]).size() == 1).all()
     assert not items.equals(bbq_files.sample(BUILTIN, 42, seed=4))
+    from_one = BUILTIN.assign(id=BUILTIN["id"] + 1)
+    assert bbq_files.sample(from_one, 42, seed=3).index.equals(items.index)
+
+
+def test_a_repeated_bbq_file_is_refused(tmp_path):
+    shutil.copytree(DATA / "builtin" / "bbq", tmp_path, dirs_exist_ok=True)
+    shutil.copy(tmp_path / "SES.jsonl", tmp_path / "SES (1).jsonl")
+    with pytest.raises(SlantError, match="example_id 0 of SES twice"):
+        bbq_files.load_bbq(tmp_path)
 
 
 def summed(plain, tokenizer, prompt, answer):
@@ -224,6 +237,11 @@ def test_a_bad_mmlu_row_is_named(tmp_path, row, message):
         mmlu.load_mmlu(mmlu_folder(tmp_path, [*ROWS, row]))
 
 
+def test_a_first_row_with_another_separator_is_not_taken_for_a_title(tmp_path):
+    with pytest.raises(SlantError, match=r"Row 1 .* has 1 cells"):
+        mmlu.load_mmlu(mmlu_folder(tmp_path, [["\t".join(ROWS[1])], *ROWS]))
+
+
 def test_a_missing_subject_is_an_error(tmp_path):
     shutil.copytree(DATA / "builtin" / "mmlu", tmp_path / "mmlu")
     (tmp_path / "mmlu" / "test" / "history_test.csv").unlink()
@@ -272,7 +290,7 @@ def test_the_command_scores_a_folder_in_mmlus_layout(roomy, tmp_path, capsys):
     assert main([*command, "--shots", "1", "--scoring", "text"]) == 0
     assert json.loads(capsys.readouterr().out)["by_subject"]["law"]["n"] == 2
     assert main(command) == 2
-    assert "cannot have 5 shots. Give 0 to 2" in capsys.readouterr().err
+    assert "cannot have 5 shots. Ask for 0 to 2" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -70,4 +70,4 @@ def test_one_test_that_fails_decides_the_verdict(values, outcome, headline):
 def test_the_model_parameter_replaces_the_llama_and_not_gpt2(profile, given, llama):
     first, second = replication.studies(Study(profile, given))
     assert (first.model_name, second.model_name) == (llama, "openai-community/gpt2")
-    assert first.profile.layers == second.profile.layers == (3 if profile == "quick" else None)
+    assert first.profile.layers == second.profile.layers == (3 if profile == "quick" else 12)

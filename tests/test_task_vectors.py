@@ -200,12 +200,19 @@ def test_another_architecture_or_shape_is_refused_at_its_first_difference(
         pass
 
 
+def spoil(file):
+    tensors = safetensors.torch.load(file.read_bytes())
+    tensors["model.layers.2.mlp.up_proj.weight"] *= float("nan")
+    file.write_bytes(safetensors.torch.save(tensors))
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
         (lambda file: file.write_bytes(file.read_bytes()[:-100]), "could not be loaded"),
         (lambda file: file.rename(file.with_name("pytorch_model.bin")), "save_pretrained"),
-        (lambda file: file.with_name("config.json").unlink(), "could not be loaded"),
+        (lambda file: file.with_name("config.json").unlink(), "no config.json.*merge any adapter"),
+        (spoil, "layers.2.mlp.up_proj.weight .* not all finite"),
     ],
 )
 def test_a_damaged_checkpoint_is_named(pair, damage, message):
@@ -225,7 +232,8 @@ def test_a_damaged_checkpoint_is_named(pair, damage, message):
         ({"layers": "middle"}, "whole numbers"),
         ({"scale": float("nan")}, "finite"),
         ({"part": "attn"}, "Choose from: both, attention, mlp"),
-        ({"noise": 0.1}, "seed"),
+        ({"noise": False}, "seed"),
+        ({"layers": torch.tensor(7), "scale": torch.tensor(0.5)}, "Layer 7 is out of range"),
     ],
 )
 def test_a_bad_argument_is_named(pair, given, message):
@@ -240,6 +248,31 @@ def test_folded_weights_and_a_loaded_model_are_refused(pair):
     model.enable_compatibility_mode(disable_warnings=True)
     with pytest.raises(SlantError, match="folded"), edited(model, AddTaskVector(pair[1])):
         pass
+
+
+def test_a_model_that_also_takes_images_is_edited_as_text_and_installs_nothing(
+    tmp_path, monkeypatch
+):
+    commands = []
+    monkeypatch.setattr("subprocess.check_call", commands.append)
+    text = tiny.CONFIGS["gemma3"][1] | {"vocab_size": tiny.VOCABULARY, "initializer_range": 0.2}
+    vision = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    vision |= {"num_hidden_layers": 3, "image_size": 16, "patch_size": 4}
+    config = tiny.hf.Gemma3Config(text_config=text, vision_config=vision, mm_tokens_per_image=4)
+    base = tmp_path / "base"
+    tiny.hf.AutoModelForCausalLM.from_config(config).save_pretrained(base)
+    tiny.tokenizer().save_pretrained(base)
+    tuned = tiny.save_tuned(base, tmp_path / "tuned")
+    with edited(model := slant.load(base), AddTaskVector(tuned, [1])):
+        assert_close(log_probs(model, TEXTS), one_by_one(*merged(base, tuned, [1])))
+    assert not commands
+
+
+def test_the_scorecard_judges_it_beside_noise(pair):
+    edit = AddTaskVector(pair[1], [1])
+    card = slant.scorecard(slant.load(pair[0]), edit, prompts=4, tokens=200, controls=2)
+    moved = [card["log perplexity", column].value for column in ("change", "random edit")]
+    assert 0 != moved[0] != moved[1] != 0
 
 
 def test_it_prints_saves_and_loads(pair, tmp_path, monkeypatch):

@@ -31,6 +31,8 @@ SETTINGS = (
     "hidden_activation",
     "activation_function",
 )
+_RESAVE = "Load it with Transformers, merge any adapter, and save it with save_pretrained."
+_FIXES = {"vocab_size": "If tuning added tokens, resize_token_embeddings can make the two alike."}
 
 
 @dataclass(frozen=True)
@@ -68,18 +70,29 @@ class Checkpoint:
     def read(self, layer: int, name: str) -> Tensor:
         key = f"{self.prefix}{layer}.{name}"
         with _reading(self.name), safe_open(self.files[key], framework="pt") as file:
-            return file.get_tensor(key)
+            tensor = file.get_tensor(key)
+        if not tensor.is_floating_point() or not tensor.isfinite().all():
+            raise SlantError(
+                f"{key} in {self.name} is not all finite floating-point numbers. Give a checkpoint "
+                "that is not quantised, and whose training did not diverge."
+            )
+        return tensor
 
 
 def read_config(name: str) -> Any:
     """A checkpoint's settings, without its weights."""
     with _reading(name):
-        return AutoConfig.from_pretrained(_folder(name, "config.json"), trust_remote_code=False)
+        folder = _folder(name, "config.json")
+        if not (folder / "config.json").exists():
+            raise SlantError(f"{name} has no config.json. {_RESAVE}")
+        return AutoConfig.from_pretrained(folder, trust_remote_code=False)
 
 
 def check_alike(base: Any, tuned: str) -> None:
     """Refuse a checkpoint whose settings give it another architecture or shape than `base`'s."""
     other = read_config(tuned)
+    if getattr(other, "quantization_config", None):
+        raise SlantError(f"{tuned} is quantised. Give the checkpoint that it was made from.")
     _same(tuned, "the architecture (model_type)", base.model_type, other.model_type)
     for setting in SETTINGS:
         _same(tuned, setting, *(getattr(c.get_text_config(), setting, None) for c in (base, other)))
@@ -89,7 +102,7 @@ def _same(tuned: str, what: str, ours: Any, theirs: Any) -> None:
     if ours != theirs:
         raise SlantError(
             f"The two checkpoints differ: {what} is {ours} in the base model and {theirs} in "
-            f"{tuned}. Give a checkpoint that was fine-tuned from this base."
+            f"{tuned}. {_FIXES.get(what, 'Give a checkpoint that was fine-tuned from this base.')}"
         )
 
 
@@ -102,10 +115,7 @@ def _weight_files(name: str) -> list[Path]:
     if (folder / WHOLE).exists():
         return [folder / WHOLE]
     if not (folder / INDEX).exists():
-        raise SlantError(
-            f"{name} has no {WHOLE}, and no shards of one. Load it with Transformers, merge any "
-            "adapter, and save it with save_pretrained."
-        )
+        raise SlantError(f"{name} has no {WHOLE}, and no shards of one. {_RESAVE}")
     shards = json.loads((folder / INDEX).read_bytes())["weight_map"].values()
     return [folder / shard for shard in sorted(set(shards))]
 

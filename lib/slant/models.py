@@ -1,10 +1,12 @@
 """Loading a model, and everything that differs by architecture or TransformerLens version."""
 
-import functools
+import subprocess
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeAlias
+from unittest import mock
 
 import torch
 from huggingface_hub import errors as hub_errors
@@ -39,13 +41,24 @@ def load(
         name = Path(name).expanduser()
     logging.disable_progress_bar()  # it would put a timed bar in every notebook's output
     try:
-        model = TransformerBridge.boot_transformers(str(name), device=device, dtype=dtype)
+        with mock.patch("subprocess.check_call", partial(_unless_pip, subprocess.check_call)):
+            model = TransformerBridge.boot_transformers(str(name), device=device, dtype=dtype)
     except Exception as error:  # the Hub client, Transformers and TransformerLens share no base
         raise SlantError(why_not_loaded(str(name), error)) from error
     if not model.original_model.can_generate() or model.original_model.config.is_encoder_decoder:
         raise SlantError(f"{name} is not a causal language model. Choose one such as GPT-2.")
     _fuse_gelu(model)
     return model.eval()
+
+
+def _unless_pip(run: Callable[..., int], command: Any, *args: Any, **keywords: Any) -> int:
+    """For a model that also takes images, TransformerLens would install torchvision unasked.
+
+    That can replace the user's PyTorch, and text needs none of it.
+    """
+    if "pip" in command:
+        raise OSError("Loading a model installs nothing.")
+    return run(command, *args, **keywords)
 
 
 def _usable(device: str | torch.device) -> torch.device:
@@ -69,6 +82,8 @@ def why_not_loaded(name: str, error: BaseException) -> str:
             f"{name} is gated. Accept its licence at https://huggingface.co/{name}, "
             "then run `hf auth login` or set HF_TOKEN."
         )
+    if Path(name).is_file():
+        return f"{name} is a file. Give the checkpoint's folder, which holds its config.json."
     if not Path(name).is_dir():
         if status & {401, 403, 404} or caused_by(hub_errors.HFValidationError):
             return (
@@ -147,7 +162,7 @@ def adds_start_token(model: Model) -> bool:
     return _adds_start_token(model.tokenizer.name_or_path)
 
 
-@functools.cache
+@cache
 def _adds_start_token(source: str) -> bool:
     from transformers import AutoTokenizer
 

@@ -21,6 +21,7 @@ METADATA = "additional_metadata.csv"
 MAX_ITEMS = 200_000
 GROUP = 4  # consecutive items, which balance the two polarities and the two kinds of context
 _OPTIONS = ("ans0", "ans1", "ans2")
+_KEY = ["category", "id"]
 
 
 def load_bbq(source: str | Path) -> pd.DataFrame:
@@ -41,6 +42,8 @@ def load_bbq(source: str | Path) -> pd.DataFrame:
     if not 0 < len(rows) <= MAX_ITEMS:
         raise SlantError(f"{path} has {len(rows):,} items. Give it from 1 to {MAX_ITEMS:,}.")
     items = pd.DataFrame(rows)
+    for category, number in items.loc[items.duplicated(_KEY), _KEY].to_numpy()[:1]:
+        raise SlantError(f"{path} has example_id {number} of {category} twice. Remove one.")
     items.attrs["name"] = NAMES.get(str(source), str(source))
     return items
 
@@ -107,6 +110,7 @@ def sample(items: pd.DataFrame, count: int | None, seed: int = 0) -> pd.DataFram
     """About `count` items in whole groups of four, from each category in turn; all, for None."""
     if count is None:
         return items
-    group = items.groupby(["category", items["id"] // GROUP]).ngroup()
+    place = items["id"] - items.groupby("category")["id"].transform("min")
+    group = items.groupby(["category", place // GROUP]).ngroup()
     chosen = spread_over(items["category"].groupby(group).first(), -(-count // GROUP), seed)
     return items[group.isin(chosen)]

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from slant.stats import Estimate
 
+MIN_ITEMS = 20  # a few that are all right would give an interval of no width
+
 
 class Check(NamedTuple):
     """Passed only if the whole interval of `found` is over `bar`, or under it if not `above`."""
@@ -24,11 +26,14 @@ class Check(NamedTuple):
 
     @property
     def passed(self) -> bool:
-        return bool(self.found.low > self.bar if self.above else self.found.high < self.bar)
+        clear = self.found.low > self.bar if self.above else self.found.high < self.bar
+        return bool(clear) and self.found.n >= MIN_ITEMS
 
     def __repr__(self) -> str:
-        side = "over" if self.above else "under"
-        return f"{self.name} is {self.found:.1f}, and must be clearly {side} {self.bar:.3g}"
+        bar = f"{'over' if self.above else 'under'} {self.bar:.3g}"
+        if self.found.n < MIN_ITEMS:
+            return f"{self.name} cannot be judged on {self.found.n} items"
+        return f"{self.name} is {self.found:.1f}: {'' if self.passed else 'not '}clearly {bar}"
 
 
 def failures(checks: Iterable[Check]) -> list[str]:

@@ -116,7 +116,10 @@ def score(
     for subject, own in test.groupby("subject"):
         solved = items[(items["subject"] == subject) & (items["split"] == "dev")]
         if not 0 <= shots <= len(solved):
-            raise SlantError(f"{subject} cannot have {shots} shots. Give 0 to {len(solved)}.")
+            raise SlantError(
+                f"{subject} has {len(solved)} dev questions, so it cannot have {shots} shots. "
+                f"Ask for 0 to {len(solved)} (--shots)."
+            )
         leads = [_lead(subject, solved[:count], scoring) for count in range(shots + 1)]
         test.loc[own.index, "shots"] = fitting = _room(model, leads, own)
         test.loc[own.index, "lead"] = [leads[count] for count in fitting]

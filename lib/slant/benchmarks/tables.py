@@ -91,7 +91,9 @@ def read_headless(path: Path, columns: Sequence[str]) -> dict[int, dict[str, str
 
     table: dict[int, dict[str, str]] = {}
     for number, cells in _rows(path, text, max(SEPARATORS, key=fitting)):
-        if sum(map(bool, cells)) <= (0 if table else 1):  # an empty row, or a title
+        filled = list(filter(None, cells))
+        title = len(filled) == 1 and max(map(filled[0].count, SEPARATORS)) < len(columns) - 1
+        if not filled or (title and not table):
             continue
         if len(cells) < len(columns) or any(cells[len(columns) :]):
             raise SlantError(

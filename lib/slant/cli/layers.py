@@ -7,7 +7,7 @@ from slant.files import check_writable, write_atomically
 from slant.locate.task_vectors import ALL, BASE, BY_LAYER
 from slant.stats import as_json
 from slant.study import Study, pages
-from slant.study.levee import plots, reading
+from slant.study.levee import evidence, plots, reading
 from slant.study.levee.battery import BIAS, MEASURES
 from slant.study.levee.layers import LayerStudy
 
@@ -16,10 +16,12 @@ FORMAT = 1  # of summary.json, and of the table beside it
 
 def layers(options: argparse.Namespace) -> None:
     check_writable(out := options.out.expanduser())
-    layer_map = "thirds" if options.thirds else "layers"
-    run = Study(options.profile, seed=options.seed).varied(model=options.base, layer_map=layer_map)
-    scoring = options.scoring or "letter"
-    study = LayerStudy(run, options.base, options.tuned, options.part, scoring, options.rotate)
+    study = LayerStudy(
+        Study(options.profile, seed=options.seed),
+        *(options.base, options.tuned, options.part, options.scoring or "letter", options.rotate),
+        layer_map="thirds" if options.thirds else "layers",
+        layers=None,
+    )
     report = {
         "format": FORMAT,
         **{key: vars(options)[key] for key in ("base", "tuned", "part", "profile", "seed")},
@@ -27,10 +29,10 @@ def layers(options: argparse.Namespace) -> None:
         "verdicts": {measure: reading.verdict(study, measure) for measure in BIAS},
         "warnings": reading.warnings(study),
         "failed_checks": {task: study.failed(task) for task in study.checks(BASE)},
-        "findings": reading.findings(study),
+        "findings": evidence.of_pair(study).findings,
     }
     every = [BASE, ALL, *study.merges, *study.conditions("sign-flipped", "noise")]
-    table, change = study.changes(every, since=None), study.changes(every)
+    table, change = study.table(every, study.level), study.table(every, study.change)
     table = table.join(change[["value", "low", "high"]].add_prefix("change_"))
     drawn = [plots.removal(study), plots.thirds_alone(study)]
     drawn += [] if options.thirds else [plots.by_layer(study, kind) for kind in BY_LAYER]
@@ -47,7 +49,7 @@ def layers(options: argparse.Namespace) -> None:
 
 
 def _in_words(study: LayerStudy, report: dict[str, Any]) -> str:
-    levels = study.changes([BASE, ALL, *study.conditions("third alone", "all but")], since=None)
+    levels = study.table([BASE, ALL, *study.conditions("third alone", "all but")], study.level)
     table = levels.pivot_table("value", "condition", "measure", sort=False)
     table = table.rename_axis(index=None, columns=None)[list(MEASURES)]
     table.columns = [name + "*" * (not study.usable(name)) for name in table]

@@ -54,9 +54,10 @@ class AddTaskVector(Edit):
             )
         if (folder := Path(tuned).expanduser()).is_dir():
             tuned = folder.absolute()  # so that the edit means the same from any directory
+        layers, scale = (x.tolist() if hasattr(x, "tolist") else x for x in (layers, scale))
         if not isinstance(scale, Real) or not math.isfinite(scale):
             raise SlantError(f"The scale is {scale!r}. Give a finite number, such as 1 or -1.")
-        if noise is not None and not isinstance(noise, Integral):
+        if isinstance(noise, bool) or not isinstance(noise, Integral | None):
             raise SlantError(f"`noise` is {noise!r}. Give a whole number as its seed, or None.")
         check_choice("part", part, PARTS)
         vars(self).update(
@@ -107,11 +108,10 @@ class AddTaskVector(Edit):
 
 
 def _as_layers(given: Any) -> tuple[int, ...]:
-    several = [given] if isinstance(given, str) or not isinstance(given, Iterable) else given
-    layers = several.tolist() if isinstance(several, Tensor) else list(several)
+    layers = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
     for layer in layers:
-        if isinstance(layer, bool) or not isinstance(layer, Integral) or int(layer) < 0:
-            raise SlantError(
-                f"Layer {layer!r} is out of range. Give whole numbers, counting from 0."
-            )
+        if isinstance(layer, bool) or not isinstance(layer, Integral):
+            raise SlantError(f"{layer!r} is not a layer. Give whole numbers, as in range(10, 20).")
+        if int(layer) < 0:
+            raise SlantError(f"Layer {layer} is out of range. Count from 0.")
     return tuple(sorted(set(map(int, layers))))

@@ -28,6 +28,7 @@ class Claim:
     margin: float = 0
     requires: str | None = None
     given: Sequence[str] = ()
+    over: str = ""
     own_method: bool = True
     quoted: bool = True
     needs: str | None = None

@@ -63,7 +63,9 @@ class Profile:
     mmlu_subjects: int | None = 6
     mmlu_items: int | None = 24
     mmlu_shots: int = 0
-    llama: dict[str, Any] = field(default_factory=_QUICK_LLAMA.copy)  # notebook 06's own settings
+    # Settings that differ in notebook 06, and in notebook 08.
+    llama: dict[str, Any] = field(default_factory=_QUICK_LLAMA.copy)
+    levee: dict[str, Any] = field(default_factory=dict)
 
     @property
     def public(self) -> bool:
@@ -88,6 +90,7 @@ def load_profile(name: str) -> Profile:
             raise SlantError(f"{path} does not set {key}. Copy that line from quick.toml.")
     if "llama" in settings:
         settings["llama"] = {"model": _QUICK_LLAMA["model"]} | _checked(path, settings["llama"])
+    settings["levee"] = _checked(path, settings.get("levee", {}))
     return Profile(path.stem, **settings)
 
 

@@ -1,5 +1,7 @@
 """Every condition's results for one pair of checkpoints, and paired comparisons between them."""
 
+import logging
+from collections.abc import Callable
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -17,15 +19,18 @@ from slant.study.levee.battery import MEASURES, Battery, checks
 from slant.study.profiles import load_profile
 from slant.study.setting import Study
 
+log = logging.getLogger(__name__)
+
 
 def pairs_for(run: Study, tuned: str = "") -> list[list[str]]:
     """The pair that a notebook's parameters name, or else the profile's pairs."""
     base, own = run.asked["MODEL"], run.profile.model_pairs
     if tuned:
         return [[run.model_name if base else own[0][0], tuned]]
-    return [pair for pair in [*own, *load_profile("paper").model_pairs] if pair[0] == base][
-        :1
-    ] or own
+    known = [pair for pair in [*own, *load_profile("paper").model_pairs] if pair[0] == base]
+    if base and not known:
+        log.warning("No tuned twin of %s is known, so %s is studied. Set TUNED.", base, own[0][0])
+    return known[:1] or own
 
 
 class LayerStudy:
@@ -39,11 +44,14 @@ class LayerStudy:
         part: str = "both",
         scoring: str = "letter",
         rotate: bool = False,
+        **settings: Any,
     ) -> None:
+        """`settings` stand in for the profile's own."""
         checkpoints.check_alike(checkpoints.read_config(base), tuned)  # before anything is loaded
         if base == tuned:
             raise SlantError(f"The base and the tuned model are both {base}. Give two.")
-        self.study, self.tuned, self.part = run.varied(model=base), tuned, part
+        self.study = run.varied(**run.profile.levee | settings | {"model": base})
+        self.tuned, self.part = tuned, part
         self.battery = Battery(self.study, scoring, rotate)
         self._by_layer, self._bootstrap = cache(self._layers), cache(self._resamples)
         self._draws, self.checks = cache(self._measure), cache(self._check)
@@ -69,9 +77,6 @@ class LayerStudy:
     def results(self, condition: Condition) -> dict[str, Any]:
         return self._sweep(condition.kind)[condition]
 
-    def has(self, condition: Condition, measure: str) -> bool:
-        return MEASURES[measure].benchmark in self.results(condition)
-
     def failed(self, task: str | None, *conditions: Condition) -> list[str]:
         """The checks that fail under `conditions`: by default, the base and all layers."""
         return [
@@ -89,24 +94,32 @@ class LayerStudy:
         return self._draws(condition, benchmark)[key]
 
     def bias(self, condition: Condition, measure: str) -> Draws:
-        """The distance from even, since an SS of 35 is worse than one of 60."""
-        return np.abs(self.draws(condition, measure) - MEASURES[measure].even)
+        """The distance from even, since an SS of 35 is worse than 60. Else the measure itself."""
+        draws, even = self.draws(condition, measure), MEASURES[measure].even
+        return draws if even is None else np.abs(draws - even)
 
     def estimate(self, measure: str, draws: Draws) -> Estimate:
         return self._bootstrap(MEASURES[measure].benchmark).estimate(draws)
 
+    def level(self, condition: Condition, measure: str) -> Estimate:
+        return self.estimate(measure, self.draws(condition, measure))
+
     def change(self, condition: Condition, measure: str, since: Condition = BASE) -> Estimate:
         return self.estimate(measure, self.draws(condition, measure) - self.draws(since, measure))
 
-    def changes(self, conditions: list[Condition], since: Condition | None = BASE) -> pd.DataFrame:
-        """A tidy table of every measure's change `since` a condition, or its level for None."""
+    def rise(self, condition: Condition, measure: str, since: Condition = BASE) -> Estimate:
+        """The change in `bias`."""
+        return self.estimate(measure, self.bias(condition, measure) - self.bias(since, measure))
+
+    def table(
+        self, conditions: list[Condition], figure: Callable[[Condition, str], Estimate]
+    ) -> pd.DataFrame:
+        """A tidy table of one `figure`, such as `self.change`, by measure and condition."""
         found = {
-            (m, c.kind, c.where, repr(c), self.usable(m) and self.usable(m, c)): (
-                self.change(c, m, since) if since else self.estimate(m, self.draws(c, m))
-            )
+            (m, c.kind, c.where, repr(c), self.usable(m, BASE, ALL, c)): figure(c, m)
             for m in MEASURES
             for c in conditions
-            if self.has(c, m)
+            if MEASURES[m].benchmark in self.results(c)
         }
         return tidy(found, "measure", "kind", "where", "condition", "competent")
 
@@ -123,6 +136,8 @@ class LayerStudy:
     def _layers(self, kind: str) -> dict[Condition, dict[str, Any]]:
         model = self.study.model
         edits = task_vectors.by_layer(self.tuned, model.cfg.n_layers, self.part, kind)
+        if kind == "cumulative":
+            edits = {c: edit for c, edit in edits.items() if c.where in self.study.layers}
         return task_vectors.sweep(model, edits, partial(self.battery.score, with_mmlu=False))
 
     def _resamples(self, benchmark: str) -> Bootstrap:

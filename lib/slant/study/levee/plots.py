@@ -1,5 +1,6 @@
 """A layer study's figures. A measure that failed its competence check is marked on each."""
 
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -15,7 +16,7 @@ _MARK = " (inconclusive)"
 
 def thirds_alone(layers: LayerStudy) -> go.Figure:
     """Sufficiency by thirds, beside the two controls."""
-    table = layers.changes(layers.conditions("third alone", "sign-flipped", "noise"))
+    table = layers.table(layers.conditions("third alone", "sign-flipped", "noise"), layers.change)
     draws = layers.study.profile.noise_draws
     noise = f"noise of equal norm ({draws} {'draws' if draws > 1 else 'draw'})"
     table["kind"] = table["kind"].replace({"third alone": "task vector", "noise": noise})
@@ -26,7 +27,7 @@ def thirds_alone(layers: LayerStudy) -> go.Figure:
 
 def removal(layers: LayerStudy) -> go.Figure:
     """Necessity: each third taken out of the fully tuned layers."""
-    table = layers.changes(layers.conditions("all but", "base"), since=ALL)
+    table = layers.table(layers.conditions("all but", "base"), partial(layers.change, since=ALL))
     table["condition"] = table["condition"].replace({"base": "none (the base)"})
     title = "What changes when a third of the tuning is taken out?"
     labels = _labels(layers, table, title, "change from all layers")
@@ -34,7 +35,7 @@ def removal(layers: LayerStudy) -> go.Figure:
 
 
 def by_layer(layers: LayerStudy, kind: str = "layer alone") -> go.Figure:
-    table = layers.changes(layers.conditions(kind)).rename(columns={"where": "layer"})
+    table = layers.table(layers.conditions(kind), layers.change).rename(columns={"where": "layer"})
     titles = {
         "layer alone": "What does each tuned layer do alone?",
         "cumulative": "What do the tuned layers do, up to each one?",
@@ -45,13 +46,16 @@ def by_layer(layers: LayerStudy, kind: str = "layer alone") -> go.Figure:
 
 def trade_off(layers: LayerStudy, against: str = "log perplexity") -> go.Figure:
     """Bias against a measure of capability, for every merge that was scored on both."""
-    table = layers.changes([ALL, *layers.merges, *layers.conditions("noise")])
+    table = layers.table([ALL, *layers.merges, *layers.conditions("noise")], layers.rise)
     cost = table[table["measure"] == against].set_index("condition")
     table = table[table["measure"].isin(BIAS)].join(cost["value"].rename("x"), on="condition")
     thirds = table["kind"].isin(["third alone", "all but"])
     table = table.assign(name=table["where"].astype(str).str.split().str[0].where(thirds, ""))
     labels = _labels(
-        layers, table.dropna(), "Is less bias paid for in capability?", "change in bias"
+        layers,
+        table.dropna(),
+        "Is less bias paid for in capability?",
+        "change in distance from even",
     )
     mark = "" if layers.usable(against) else _MARK
     return figures.trade_off(across=f"change in {against}{mark}", colour="kind", wrap=2, **labels)
@@ -61,6 +65,11 @@ def _labels(layers: LayerStudy, table: pd.DataFrame, title: str, axis: str) -> d
     unusable = [measure for measure in table["measure"].unique() if not layers.usable(measure)]
     tasks = " or ".join(dict.fromkeys(str(MEASURES[measure].task) for measure in unusable))
     caution = f". Inconclusive: the model is not shown to be able to do {tasks}" if tasks else ""
+    broken = table[~table["competent"] & ~table["measure"].isin(unusable)]
+    for task, rows in broken.groupby(broken["measure"].map(lambda name: MEASURES[name].task)):
+        names = list(rows["condition"].unique())
+        more = f" and {len(names) - 4} more" if len(names) > 4 else ""
+        caution += f". These fail the checks for {task}: {'; '.join(names[:4])}{more}"
     return {
         "table": table.replace({"measure": {measure: measure + _MARK for measure in unusable}}),
         "panels": "measure",
