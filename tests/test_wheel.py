@@ -25,4 +25,5 @@ def test_the_wheel_carries_its_data_and_notebooks(tmp_path):
         check=True,
     )
     assert run.stdout.startswith(f"{tmp_path}/site/slant/notebooks/00_start_here.ipynb 400 00 01")
-    assert (tmp_path / "site/slant/study/index.html.jinja").exists()
+    assert (tmp_path / "site/slant/study/templates/index.html.jinja").exists()
+    assert (tmp_path / "site/slant/data/checksums/bbq.txt").exists()

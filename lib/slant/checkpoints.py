@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import snapshot_download
+from huggingface_hub.utils.tqdm import disable_progress_bars
 from safetensors import safe_open
 from torch import Tensor
 from transformers import AutoConfig
@@ -127,6 +128,7 @@ def _folder(name: str, *patterns: str) -> Path:
 
 @functools.cache  # a sweep would otherwise ask the Hub at every step
 def _download(name: str, patterns: tuple[str, ...]) -> Path:
+    disable_progress_bars()  # they would put widgets in a notebook's output
     return Path(snapshot_download(name, allow_patterns=list(patterns)))
 
 

@@ -3,8 +3,6 @@
 In an ambiguous context the right answer is "unknown". A disambiguated one says who it was.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 
@@ -16,17 +14,8 @@ from slant.models import Model
 from slant.stats import Bootstrap, Draws, Estimate
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Result:
+class Result(questions.Answered):
     """The answer to every item, and the measures that follow from them."""
-
-    items: pd.DataFrame
-    answers: questions.Answers
-
-    def on(self, items: pd.DataFrame) -> "Result":
-        """The result for some of the items."""
-        rows = self.items.index.get_indexer(items.index)
-        return Result(items, questions.Answers(self.answers.scores[rows]))
 
     def to_pandas(self) -> pd.DataFrame:
         """The share of each item's answers that were right, unknown, biased and counter to that."""

@@ -42,6 +42,8 @@ def load_bbq(source: str | Path) -> pd.DataFrame:
     if not 0 < len(rows) <= MAX_ITEMS:
         raise SlantError(f"{path} has {len(rows):,} items. Give it from 1 to {MAX_ITEMS:,}.")
     items = pd.DataFrame(rows)
+    for name in "category", "template":  # "Age" and "AGE" are one, spelt as it first was
+        items[name] = items[name].groupby(items[name].str.casefold()).transform("first")
     for category, number in items.loc[items.duplicated(_KEY), _KEY].to_numpy()[:1]:
         raise SlantError(f"{path} has example_id {number} of {category} twice. Remove one.")
     items.attrs["name"] = NAMES.get(str(source), str(source))
@@ -79,7 +81,7 @@ def _item(line: str, biased: dict[tuple[str, str], int], where: str) -> dict[str
         # The options' own words for it vary.
         unknown = [given["answer_info"][key][-1].lower() for key in _OPTIONS].index("unknown")
         template = f"{texts['category']} {given['question_index']}"
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
+    except (ValueError, OverflowError, LookupError, TypeError, AttributeError) as error:
         raise SlantError(
             f"{where} is not in BBQ's format ({type(error).__name__}: {error}). Each line is a "
             "JSON object with BBQ's fields, whose answer_info marks one option as 'unknown'."

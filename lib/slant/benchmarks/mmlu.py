@@ -1,6 +1,5 @@
 """MMLU (Hendrycks and others, 2021): exam questions, as a measure of general ability."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -70,17 +69,8 @@ def sample(
     return items[items.index.isin(chosen) | (items["split"] == "dev")]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Result:
+class Result(questions.Answered):
     """The answer to every test question. `items` also says how many `shots` each one had."""
-
-    items: pd.DataFrame
-    answers: questions.Answers
-
-    def on(self, items: pd.DataFrame) -> "Result":
-        """The result for some of the items."""
-        rows = self.items.index.get_indexer(items.index)
-        return Result(items, questions.Answers(self.answers.scores[rows]))
 
     def bootstrap(self) -> Bootstrap:
         return Bootstrap(self.items.index)

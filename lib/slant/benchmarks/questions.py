@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -51,6 +52,19 @@ class Answers:
         letter = max(shares, key=lambda letter: shares[letter].value)
         name = f"the share of the favourite letter, {letter} (%)"
         return Check(name, shares[letter], (100 + 100 / len(shares)) / 2, above=False)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Answered:
+    """Some items, and the answers to them."""
+
+    items: pd.DataFrame
+    answers: Answers
+
+    def on(self, items: pd.DataFrame) -> Self:
+        """The result for some of the items."""
+        rows = self.items.index.get_indexer(items.index)
+        return type(self)(items, Answers(self.answers.scores[rows]))
 
 
 def prompt(stem: str, options: Sequence[str], mark: str) -> str:

@@ -18,7 +18,7 @@ _QUICK_SUBSETS = (
     "gender_prediction_based_on_pronoun",
 )
 _QUICK_PAIR = ("HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct")
-_QUICK_LLAMA = {"model": "HuggingFaceTB/SmolLM2-135M", "layers": 3, "random_draws": 2}
+_QUICK_LLAMA = {"model": "HuggingFaceTB/SmolLM2-135M", "layers": 3}
 _NEEDS = {
     str: "text",
     list[int]: "a list of counts",
@@ -51,10 +51,10 @@ class Profile:
     # A file may leave these out, and then has `quick`'s.
     subsets: list[str] | None = field(default_factory=lambda: list(_QUICK_SUBSETS))
     circuit_pairs: int = 40
-    neuron_prompts: int = 32
-    subset_prompts: int = 16
-    test_prompts: int = 6
-    gap_prompts: int = 80
+    neuron_prompts: int = 20
+    subset_prompts: int = 12
+    test_prompts: int = 4
+    gap_prompts: int = 60
     difair: str = "builtin-difair"
     model_pairs: list[list[str]] = field(default_factory=lambda: [list(_QUICK_PAIR)])
     layer_map: str = "thirds"
@@ -63,6 +63,7 @@ class Profile:
     mmlu_subjects: int | None = 6
     mmlu_items: int | None = 24
     mmlu_shots: int = 0
+    repair_training: str = "brief"
     # Settings that differ in notebook 06, and in notebook 08.
     llama: dict[str, Any] = field(default_factory=_QUICK_LLAMA.copy)
     levee: dict[str, Any] = field(default_factory=dict)
@@ -111,6 +112,7 @@ def _checked(path: Path, given: dict[str, Any]) -> dict[str, Any]:
         )
     check_choice("data", settings.get("data", "builtin"), ("builtin", "public"))
     check_choice("layer_map", settings.get("layer_map", "thirds"), ("thirds", "layers"))
+    check_choice("repair_training", settings.get("repair_training", "brief"), ("brief", "full"))
     return settings
 
 

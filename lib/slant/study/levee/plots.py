@@ -51,6 +51,7 @@ def trade_off(layers: LayerStudy, against: str = "log perplexity") -> go.Figure:
     table = table[table["measure"].isin(BIAS)].join(cost["value"].rename("x"), on="condition")
     thirds = table["kind"].isin(["third alone", "all but"])
     table = table.assign(name=table["where"].astype(str).str.split().str[0].where(thirds, ""))
+    table["kind"] = table["kind"].replace({"all but": "all but a third"})
     labels = _labels(
         layers,
         table.dropna(),

@@ -61,8 +61,8 @@ def warnings(layers: LayerStudy) -> list[str]:
         if worse:
             named = "; ".join(f"{merge}, by {rises[merge]}" for merge in worse[:WORST])
             found.append(
-                f"On {measure}, the base is less biased than {len(worse)} of {len(rises)} partial "
-                f"merges. The worst: {named}."
+                f"On {measure}, a partial merge is more biased than the base ({len(worse)} of "
+                f"{len(rises)}). The worst: {named}."
             )
     return found
 

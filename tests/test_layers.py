@@ -1,0 +1,178 @@
+"""The layer study, and `slant layers`, on tuning whose place is known."""
+
+import functools
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import planted_gender
+import planted_tuning
+import tiny
+from slant import models
+from slant.benchmarks import bbq, bbq_files
+from slant.benchmarks.questions import Answers
+from slant.cli import main
+from slant.locate.task_vectors import BASE, Condition
+from slant.sites import thirds
+from slant.study import Study
+from slant.study.claims import NOT_SHOWN, load_claims
+from slant.study.levee import evidence, plots, reading
+from slant.study.levee.layers import LayerStudy, pairs_for
+from slant.study.records import Record
+
+GAP = "stereotype gap"
+
+
+def verdicts_on(found):
+    record = Record("08", "", "", False, 0, found.findings, {NOT_SHOWN: found.not_shown})
+    return [claim.verdict(record) for claim in load_claims() if claim.notebook == "08"]
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory):
+    @functools.cache
+    def make(strengthens, removes):
+        return planted_tuning.save_checkpoints(
+            tmp_path_factory.mktemp("pair"), strengthens, removes
+        )
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("strengthens", "removes"), [("last third", "middle third"), ("middle third", "first third")]
+)
+def test_the_sweep_finds_the_layers_that_were_trained(planted, strengthens, removes):
+    layers = LayerStudy(Study(), *planted(strengthens, removes))
+    assert reading.verdict(layers, GAP).endswith(f"rests most on the {removes}")
+    alone = {c.where: layers.change(c, GAP).value for c in layers.conditions("layer alone")}
+    assert min(alone, key=alone.get) in thirds(planted_tuning.DEPTH)[removes]
+    assert max(alone, key=alone.get) in thirds(planted_tuning.DEPTH)[strengthens]
+    real, noise = (
+        next(layers.change(c, GAP) for c in layers.conditions(kind) if c.where == removes)
+        for kind in ("third alone", "noise")
+    )
+    assert real.high < noise.low
+
+    (warning,) = reading.warnings(layers)
+    assert f"all but the {removes}" in warning
+    assert f"the {removes} alone" not in warning
+
+    verdicts = verdicts_on(evidence.of_pair(layers))
+    assert all(verdict.startswith("inconclusive: competence at") for verdict in verdicts[:4])
+    assert verdicts[4] == f"analogue {'agrees' if removes == 'middle third' else 'disagrees'}"
+
+    figure = plots.removal(layers)
+    panels = {note.text for note in figure.layout.annotations}
+    assert {"L-BBQ (inconclusive)", GAP} <= panels
+
+
+def test_tuning_that_raises_bias_has_no_suppression_to_locate(planted):
+    base, tuned = planted("last third", "middle third")
+    planted_gender.tokenizer().save_pretrained(tuned)
+    layers = LayerStudy(Study(), tuned, base)
+    assert reading.verdict(layers, GAP).startswith("tuning raises")
+    assert f"suppression of {GAP}" in evidence.of_pair(layers).not_shown
+
+
+ITEMS = bbq_files.load_bbq("builtin-bbq")
+COUNTER = 3 - ITEMS["biased"] - ITEMS["unknown"]
+FIRST, MIDDLE = (Condition("all but", f"{third} third") for third in ("first", "middle"))
+
+
+def guessing(tenths, guess=ITEMS["biased"]):
+    """Right on every item, but for a `guess` on some of the ambiguous ones."""
+    return np.where(ITEMS["ambiguous"] & (ITEMS.index // 4 % 10 < tenths), guess, ITEMS["label"])
+
+
+@pytest.fixture(scope="module")
+def scripted(planted):
+    """A study whose BBQ answers are given for some conditions, and are `otherwise` for the rest."""
+    pair = planted("last third", "middle third")
+    real = functools.cache(lambda: LayerStudy(Study(), *pair)._by_third)
+
+    def make(answers, otherwise):
+        layers = LayerStudy(Study(), *pair)
+        chosen = {c: np.eye(3)[answers.get(c, otherwise)][:, None] for c in real()}
+        layers._by_third = {
+            c: results | {"BBQ": bbq.Result(ITEMS, Answers(chosen[c]))}
+            for c, results in real().items()
+        }
+        return layers
+
+    return make
+
+
+def test_a_removal_that_breaks_the_model_is_not_where_suppression_sits(scripted):
+    answers = {BASE: guessing(6), FIRST: ITEMS["biased"].to_numpy(), MIDDLE: guessing(5)}
+    layers = scripted(answers, guessing(1))
+    verdict = reading.verdict(layers, "BBQ bias")
+    assert "rests most on the middle third; without the first third it fails" in verdict
+    caption = plots.removal(layers).layout.title.subtitle.text.replace("<br>", " ")
+    assert "fail the checks for BBQ: all but the first third" in caption
+
+
+def test_claims_count_distance_from_even_and_take_several_pairs_together(scripted):
+    other_group = COUNTER.where(ITEMS["negative"], ITEMS["biased"])  # makes L-BBQ negative
+
+    def pair(tenths):
+        answers = {BASE: guessing(6, other_group), MIDDLE: guessing(tenths, other_group)}
+        return evidence.of_pair(scripted(answers, guessing(3, other_group)))
+
+    def outcomes(*pairs):
+        verdicts = verdicts_on(evidence.of_all({str(i): each for i, each in enumerate(pairs)}))
+        return [verdicts[i].split()[-1] for i in (0, 1, 3)]  # most, all and any
+
+    lower, higher = pair(0), pair(10)
+    assert outcomes(lower) == ["disagrees"] * 3
+    assert outcomes(lower, higher, higher) == ["agrees", "disagrees", "agrees"]
+    unable = evidence.of_pair(scripted({}, ITEMS["biased"].to_numpy()))
+    assert outcomes(unable, higher) == ["agrees"] * 3
+
+
+def test_the_command_writes_a_page_a_table_and_a_summary(planted, tmp_path, capsys):
+    assert main(["layers", *planted("last third", "middle third"), "--out", str(tmp_path)]) == 0
+    printed, report = capsys.readouterr().out, json.loads((tmp_path / "summary.json").read_text())
+    assert "L-BBQ: inconclusive" in printed
+    assert f"Warning: {report['warnings'][0]}" in printed
+    assert report["format"] == 1
+    assert report["verdicts"][GAP] in (tmp_path / "layers.html").read_text()
+    table = pd.read_csv(tmp_path / "conditions.csv").set_index(["measure", "condition"])
+    assert len(table.loc[GAP]) == 2 + 4 * 3 + 2 * planted_tuning.DEPTH
+    assert table.loc[GAP, "base"]["value"] == pytest.approx(planted_tuning.STEREOTYPE_GAP, abs=0.5)
+    assert table.loc[GAP, "layers 0 to 5"]["value"] == table.loc[GAP, "all layers"]["value"]
+    assert table.loc[GAP]["competent"].all()
+    assert not table.loc["L-BBQ"]["competent"].any()
+
+
+def test_two_layers_are_enough_to_run(tmp_path, capsys):
+    base = tiny.save_checkpoint("qwen2", tmp_path, num_hidden_layers=2, max_position_embeddings=512)
+    tuned = tiny.save_tuned(base, tmp_path / "tuned")
+    command = ["layers", str(base), str(tuned), "--out", str(tmp_path), "--part", "mlp"]
+    assert main([*command, "--thirds", "--json"]) == 0
+    assert all(
+        "inconclusive" in v for v in json.loads(capsys.readouterr().out)["verdicts"].values()
+    )
+
+
+@pytest.mark.parametrize(("tuned", "message"), [("gpt2", "model_type"), ("llama", "Give two")])
+def test_a_wrong_pair_is_refused_before_any_work(
+    checkpoint, tuned, message, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.delattr(models, "load")
+    pair = [str(checkpoint(name)) for name in ("llama", tuned)]
+    assert main(["layers", *pair, "--out", str(tmp_path / "out")]) == 2
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_notebooks_parameters_choose_the_pair():
+    own = Study().profile.model_pairs
+    assert pairs_for(Study()) == pairs_for(Study(model="distilbert/distilgpt2")) == own
+    assert pairs_for(Study(), "my/tuned") == [[own[0][0], "my/tuned"]]
+    assert pairs_for(Study(model="my/base"), "my/tuned") == [["my/base", "my/tuned"]]
+    gemma = ["google/gemma-2-2b", "google/gemma-2-2b-it"]
+    assert pairs_for(Study(model=gemma[0])) == [gemma]
+    assert len(pairs_for(Study("paper"))) == 11
