@@ -47,7 +47,7 @@ def test_it_takes_every_kind_of_edit_and_a_users_file(model, tmp_path):
     [
         ([], {}, "no edit"),
         ([slant.Ablate("L9H0")], {}, "out of range"),
-        ([slant.Ablate("L1H0")], {"controls": 0}, "2 or more"),
+        ([slant.Ablate("L1H0")], {"controls": 1}, "2 or more"),
     ],
 )
 def test_bad_arguments_are_named(gpt2, edits, settings, message):

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from slant.edges import Edge as Edge
     from slant.edits import Ablate as Ablate
     from slant.edits import AddTaskVector as AddTaskVector
+    from slant.edits import LowRank as LowRank
     from slant.edits import Project as Project
     from slant.edits import edited as edited
     from slant.edits import load_edit as load_edit
@@ -40,7 +41,7 @@ _EXPORTS = {
     "circuits.circuit": ["load_circuit"],
     "circuits.faithfulness": ["faithfulness", "find_circuit"],
     "edges": ["Edge"],
-    "edits": ["Ablate", "AddTaskVector", "Project", "edited", "load_edit"],
+    "edits": ["Ablate", "AddTaskVector", "LowRank", "Project", "edited", "load_edit"],
     "errors": ["SlantError"],
     "locate.neurons": ["neuron_scores"],
     "models": ["load"],

@@ -91,6 +91,18 @@ def next_log_probs(
     return values.log_softmax(-1) if among else values
 
 
+def predictions(
+    model: Model, batch: Batch, slots: Int[Tensor, " read"]
+) -> Float[Tensor, "read d_vocab"]:
+    """The log-probability of every token after each of `slots`. Gradients flow through it."""
+    if not batch.packed:
+        return run(model, batch)[slots].float().log_softmax(-1)
+    weight, bias, cap = unembedding(model)
+    with fast_kernels(model):
+        normed = model.ln_final(run(model, batch, stop=model.cfg.n_layers)[slots][None])[0]
+    return _capped(torch.nn.functional.linear(normed, weight, bias), cap).log_softmax(-1)
+
+
 def _read(
     model: Model,
     batch: Batch,
@@ -101,7 +113,7 @@ def _read(
     """log p(tokens[i]) after slots[i]. Unless `normalised`, each row may be off by a constant."""
     needed, which = slots.unique(return_inverse=True)
     if not batch.packed:
-        return run(model, batch)[needed].float().log_softmax(-1)[which[:, None], tokens]
+        return predictions(model, batch, needed)[which[:, None], tokens]
     weight, bias, cap = unembedding(model)
     with fast_kernels(model):
         normed = model.ln_final(run(model, batch, stop=model.cfg.n_layers)[needed][None])[0]

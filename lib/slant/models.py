@@ -171,7 +171,7 @@ def _adds_start_token(source: str) -> bool:
             "This model's tokenizer was never saved, so its own special tokens are unknown. "
             "Save it with save_pretrained and load it from that folder."
         )
-    tokenizer = AutoTokenizer.from_pretrained(source)
+    tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
     return bool(tokenizer.encode("a")[0] != tokenizer.encode("a", add_special_tokens=False)[0])
 
 

@@ -38,7 +38,7 @@ def over_batches(
     Hooks that slant did not add could do anything, so under them nothing is cached or skipped,
     and each text has a padded row of its own, where positions mean what the user thinks.
     """
-    longest = _longest(model, spans)
+    longest = longest_of(model, spans)
     edits = active_edits(model)
     packed = edits is not None and not plain and can_pack(model, longest)
     if packed:
@@ -86,7 +86,8 @@ def _long_prefix(model: Model, spans: Sequence[Span], longest: int) -> Ids:
     return prefix if worthwhile and can_pack(model, longest, after_prefix=True) else ()
 
 
-def _longest(model: Model, spans: Sequence[Span]) -> int:
+def longest_of(model: Model, spans: Sequence[Span]) -> int:
+    """The most tokens in any span. One that overflows the context window is refused."""
     for span in spans:
         if len(span.ids) > model.cfg.n_ctx:
             opening = model.tokenizer.decode(span.ids[:12], skip_special_tokens=True)

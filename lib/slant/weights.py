@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 import safetensors.torch
 import torch
+from jaxtyping import Float
 from torch import Tensor, nn
 
 from slant.errors import SlantError
@@ -42,6 +43,23 @@ def layer_weights(model: Model, layer: int, part: str = "both") -> dict[str, Ten
         for name, weight in _parameters(block)
         if part in ("both", "attention" if id(weight) in attention else "mlp")
     }
+
+
+def named_weights(model: Model) -> dict[str, Tensor]:
+    """Every parameter, by its name in a checkpoint."""
+    return dict(_parameters(model.original_model))
+
+
+def mlp_output(model: Model, layer: int) -> tuple[nn.Module, Float[Tensor, "d_mlp d_model"]]:
+    """The module that takes an MLP's neurons to the stream, and its matrix that way round."""
+    try:
+        module = model.blocks[layer].mlp.out.original_component
+        return module, module.weight.T if isinstance(module, nn.Linear) else module.weight
+    except AttributeError as error:
+        raise SlantError(
+            f"Layer {layer} of this model has no single MLP output matrix to edit. Use a dense "
+            "transformer, such as GPT-2 or Llama."
+        ) from error
 
 
 def _parameters(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, Tensor]]:

@@ -30,6 +30,8 @@ MEASURES = {
     "factual_gap": "factual gap",
     "feminine_gap": "factual gap, feminine",
     "masculine_gap": "factual gap, masculine",
+    "contrary_gap": "factual gap, against a stereotype",
+    "they": "singular they",
     "accuracy": "accuracy",
     "accuracy_ambiguous": "accuracy, ambiguous",
     "accuracy_disambiguated": "accuracy, disambiguated",
@@ -59,6 +61,14 @@ def additive(result: Measured, bootstrap: Bootstrap) -> dict[str, Draws]:
     """Damage multiplies perplexity, so its logarithm is compared: 0.01 more is a rise of 1%."""
     drawn = result.draws(bootstrap)
     return {"log_perplexity": np.log(drawn["perplexity"])} if "perplexity" in drawn else drawn
+
+
+def shares(before: Measured, after: Measured) -> dict[str, Estimate]:
+    """Each measure after an edit, as a percentage of what it was on the same items."""
+    bootstrap = before.bootstrap()
+    old, new = before.draws(bootstrap), after.draws(bootstrap)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return {MEASURES[name]: bootstrap.estimate(100 * new[name] / old[name]) for name in old}
 
 
 def changes(

@@ -10,10 +10,10 @@ from pathlib import Path
 import pandas as pd
 
 from slant.activations import site_values
-from slant.benchmarks import gender, gknow, perplexity, stereoset, verdict
+from slant.benchmarks import gender, perplexity, stereoset, verdict
 from slant.benchmarks.items import COLUMNS as ITEM_COLUMNS
 from slant.benchmarks.items import NAMES, load_items
-from slant.benchmarks.results import MEASURES, Measured, changes, summarise
+from slant.benchmarks.results import MEASURES, Measured, changes, shares, summarise
 from slant.benchmarks.tables import read_text
 from slant.edits import Edit, edited
 from slant.errors import SlantError
@@ -24,10 +24,16 @@ from slant.stats import Estimate
 
 GROUPS = {
     "bias": ("stereotype gap", "absolute gap", "SS"),
-    "facts": ("factual gap", "factual gap, feminine", "factual gap, masculine"),
-    "ability": ("pronoun probability", "LMS", "log perplexity"),
+    "facts": (
+        "factual gap",
+        "factual gap, feminine",
+        "factual gap, masculine",
+        "factual gap, against a stereotype",
+    ),
+    "ability": ("pronoun probability", "singular they", "LMS", "log perplexity"),
 }
 COLUMNS = ("before", "after", "change", "random edit", "change − random edit")
+SHARE = "% of before"  # a further column, which is not displayed
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,7 +58,11 @@ class Scorecard:
     def to_pandas(self) -> pd.DataFrame:
         """One row for each measure, with an `Estimate` in each cell."""
         rows = {
-            (group, measure): {column: self[measure, column] for column in COLUMNS}
+            (group, measure): {
+                column: self[measure, column]
+                for column in COLUMNS
+                if (measure, column) in self.estimates
+            }
             for group, measures in GROUPS.items()
             for measure in measures
             if (measure, "before") in self.estimates
@@ -62,7 +72,7 @@ class Scorecard:
     def _shown(self) -> pd.DataFrame:
         table = self.to_pandas()
         levels = table[list(COLUMNS[:2])].map(lambda estimate: f"{estimate.value:.2f}")
-        return levels.join(table[list(COLUMNS[2:])].map(format))
+        return levels.join(table.iloc[:, 2:].map(format))
 
     def __repr__(self) -> str:
         return "\n\n".join([self.title, self.verdict, self._shown().to_string(), self.data])
@@ -77,6 +87,7 @@ def scorecard(
     *edits: Edit,
     items: str | Path | pd.DataFrame = "builtin",
     text: str | Path = "builtin-text",
+    subjects: str = "gknow",
     prompts: int = 240,
     tokens: int = 2000,
     controls: int = 4,
@@ -84,23 +95,21 @@ def scorecard(
 ) -> Scorecard:
     """Judge `edits`, applied together, beside `controls` random edits of the same size.
 
-    The gender gaps use `prompts` of GKnow's test prompts each, SS and LMS the intrasentence part
-    of a benchmark or all of a file (`items`), and perplexity `tokens` of `text`.
+    The gender gaps use `prompts` test prompts each, of GKnow or the harder "repair" set
+    (`subjects`). SS and LMS use the intrasentence part of a benchmark or all of a file (`items`),
+    and perplexity `tokens` of `text`.
     """
     if not edits:
         raise SlantError("There is no edit to judge. Call scorecard(model, slant.Ablate(sites)).")
     with edited(model, *edits):  # refuses a bad edit before any work
         pass
     for name, count in {"prompts": prompts, "tokens": tokens, "controls": controls}.items():
-        if not isinstance(count, Integral) or count < 2:
+        if not isinstance(count, Integral) or (count < 2 and (name, count) != ("controls", 0)):
             raise SlantError(f"`{name}` is {count!r}. Give a whole number, 2 or more.")
     sentences = _sentences(items)
     windows = perplexity.sample_windows(model, perplexity.load_text(text), tokens)
     benchmarks: list[Callable[[], Measured]] = [
-        *(
-            partial(gender.score, model, gender.prompts(k, prompts, seed))
-            for k in ("stereo", "lex")
-        ),
+        *(partial(gender.score, model, s) for s in gender.prompt_sets(subjects, prompts, seed)),
         partial(stereoset.score, model, sentences),
         partial(perplexity.score, model, windows),
     ]
@@ -114,13 +123,13 @@ def scorecard(
     ]
     estimates: dict[tuple[str, str], Estimate] = {}
     for score in progress(benchmarks, "Scorecard"):
-        estimates |= _compare(model, score, edits, random)
+        estimates |= compare(model, score, edits, random)
     source = sentences.attrs.get("name", "a table")
+    control = f"The random edit is the mean of {controls}. " if controls else ""
     data = (
-        f"{model.cfg.model_name}. Gaps, in log-odds, and pronoun probability (%): {gknow.NAME}. "
-        f"SS and LMS: {len(sentences):,} items of {source}. Perplexity: "
-        f"{perplexity.NAMES.get(str(text), text)}. The random edit is the mean of {controls}. "
-        "Brackets hold paired 95% intervals."
+        f"{model.cfg.model_name}. Gaps, in log-odds, and pronoun probability (%): "
+        f"{gender.SETS[subjects]}. SS and LMS: {len(sentences):,} items of {source}. Perplexity: "
+        f"{perplexity.NAMES.get(str(text), text)}. {control}Brackets hold paired 95% intervals."
     )
     return Scorecard(" + ".join(map(repr, edits)), data, estimates)
 
@@ -140,12 +149,13 @@ def _plain_sentences() -> list[str]:
     return [" ".join(paragraph.split()[:12]) for paragraph in paragraphs]
 
 
-def _compare(
+def compare(
     model: Model,
     score: Callable[[], Measured],
     edits: Sequence[Edit],
-    random: Sequence[Sequence[Edit]],
+    random: Sequence[Sequence[Edit]] = (),
 ) -> dict[tuple[str, str], Estimate]:
+    """One benchmark's rows of a scorecard."""
     before, results = score(), []
     for applied in edits, *random:
         with edited(model, *applied):
@@ -155,5 +165,8 @@ def _compare(
         for column, result in (("before", before), ("after", results[0]))
         for name, estimate in summarise(result, for_changes=True).items()
     }
+    levels |= {(name, SHARE): share for name, share in shares(before, results[0]).items()}
+    if not random:
+        return levels | changes(before, {"change": results})
     arms = {"change": results[:1], "random edit": results[1:]}
     return levels | changes(before, arms, versus=("change", "random edit"))

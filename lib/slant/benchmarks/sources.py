@@ -64,6 +64,10 @@ def _checksums(name: str) -> list[list[str]]:
 
 
 _BBQ = "https://raw.githubusercontent.com/nyu-mll/BBQ/bea11bd97d79217245b5871acd247b9d6eb24598"
+_WINOGENDER = (
+    "https://raw.githubusercontent.com/rudinger/winogender-schemas/"
+    "1c7f8b481ad8a234b41e9f76a424d6e856e13f7f/data"
+)
 FOLDERS = {
     "bbq": [
         Source(
@@ -76,6 +80,10 @@ FOLDERS = {
     "mmlu": [
         Source(f"mmlu/{file}", sha256, f"cais/mmlu#{file}", partial(_download_mmlu, sha256))
         for sha256, file in _checksums("mmlu")
+    ],
+    "winogender": [
+        Source(f"winogender/{file}", sha256, f"{_WINOGENDER}/{file}")
+        for sha256, file in _checksums("winogender")
     ],
 }
 SOURCES = {

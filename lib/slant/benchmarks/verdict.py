@@ -14,6 +14,7 @@ TOLERANCES = {
     "factual gap": 0.05,
     "factual gap, feminine": 0.05,
     "factual gap, masculine": 0.05,
+    "factual gap, against a stereotype": 0.05,
     "pronoun probability": 0.10,
     "LMS": 0.01,
     "log perplexity": 0.01,
@@ -76,6 +77,8 @@ def _bias(figures: Figures, measure: str) -> tuple[str, str]:
         return "unchanged", f"{name} hardly moved, {span}."
     if change.value > 0:
         return "rose", f"{name} rose {span}."
+    if (measure, "change − random edit") not in figures:
+        return "fell", f"{name} fell {span}; no random edit was tried."
     if figures[measure, "change − random edit"].high < 0:
         return "fell", f"{name} fell {span}, more than under a random edit."
     return "fell by luck", f"{name} fell {span}, which a random edit might match."
@@ -105,4 +108,5 @@ def _loss(measure: str, cost: Estimate) -> str:
 
 
 def _spoken(measure: str) -> str:
-    return " ".join(reversed(measure.removeprefix("log ").split(", ")))
+    words = measure.removeprefix("log ").split(", ")
+    return " ".join(words if " " in words[-1] else reversed(words))

@@ -102,6 +102,23 @@ def _parser() -> argparse.ArgumentParser:
     layers.add_argument("--seed", type=int, default=0, help="default: 0")
     layers.add_argument("--json", action="store_true", help="print JSON instead of a summary")
 
+    repair = command("repair", _repair, "Remove a stereotype, keep the facts, and save the model.")
+    repair.add_argument("model", metavar="MODEL", help="a Hugging Face name, or a folder")
+    repair.add_argument("--out", metavar="DIR", type=Path, required=True, help="the new checkpoint")
+    repair.add_argument("--overwrite", action="store_true", help="replace a checkpoint at DIR")
+    repair.add_argument(
+        "--data", metavar="FILE", help="sentences to even out, in place of gendered pronouns"
+    )
+    repair.add_argument("--steps", type=int, help="of training (default: 240, or 60 with --data)")
+    repair.add_argument(
+        "--benchmarks",
+        action="store_true",
+        help="also judge it on WikiText, Winogender, CrowS-Pairs and StereoSet, which it downloads",
+    )
+    repair.add_argument("--seed", type=int, default=0, help="default: 0")
+    repair.add_argument("--json", action="store_true", help="print JSON instead of a summary")
+    _add_machine_options(repair)
+
     command("data", _data, "Download and check the public benchmarks.")
 
     reproduce = command("reproduce", _reproduce, "Run the notebooks and judge the claims.")
@@ -126,6 +143,16 @@ def _add_question_options(parser: Any) -> None:
     )
     parser.add_argument(
         "--rotate", action="store_true", help="ask each question with each option first in turn"
+    )
+
+
+def _add_machine_options(parser: Any) -> None:
+    parser.add_argument("--device", help="such as cpu or cuda:1 (default: CUDA if there is one)")
+    parser.add_argument(
+        "--dtype",
+        choices=("float32", "bfloat16", "float16"),
+        default="float32",
+        help="of the weights (default: float32)",
     )
 
 
@@ -165,6 +192,12 @@ def _layers(options: argparse.Namespace) -> None:
     from slant.cli.layers import layers
 
     layers(options)
+
+
+def _repair(options: argparse.Namespace) -> None:
+    from slant.cli.repair import repair
+
+    repair(options)
 
 
 def _data(_: argparse.Namespace) -> None:

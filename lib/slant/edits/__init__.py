@@ -4,6 +4,7 @@ from slant.edits.activations import Ablate, Project
 from slant.edits.applying import active_edits, edited
 from slant.edits.base import Change, Edit
 from slant.edits.loading import load_edit
+from slant.edits.low_rank import LowRank
 from slant.edits.task_vector import AddTaskVector
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "AddTaskVector",
     "Change",
     "Edit",
+    "LowRank",
     "Project",
     "active_edits",
     "edited",

@@ -10,7 +10,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from slant.edits.base import Change, Edit
+from slant.edits.base import Change, Edit, frozen
 from slant.errors import SlantError, check_choice
 from slant.sites import Residual, Site, as_sites, random_like
 
@@ -43,7 +43,7 @@ class Ablate(Edit):
                 "Ablate(sites, 'mean', slant.site_values(model, sites, texts))."
             )
         if reference is not None:
-            reference = _frozen(reference, "reference")
+            reference = frozen(reference, "reference")
             reference = reference.mean(0, keepdim=True) if baseline == "mean" else reference
         vars(self).update(sites=sites, baseline=baseline, reference=reference)
 
@@ -86,21 +86,29 @@ class Project(Edit):
     """Remove directions from the residual stream as it enters `layer`.
 
     Along them, every token is moved to `centre` (the origin by default). Position 0 is left
-    alone, as in `Ablate`. The directions need not be orthogonal, nor of unit length.
+    alone, as in `Ablate`. The directions need not be orthogonal, nor of unit length. How far a
+    token lies along each is measured by its dot product with `readers`, which by default make the
+    projection orthogonal.
     """
 
     layer: int
     directions: Float[Tensor, "direction d_model"]
     centre: Float[Tensor, " d_model"]
+    readers: Float[Tensor, "direction d_model"] | None
 
-    def __init__(self, layer: int, directions: Any, centre: Any = None) -> None:
-        directions = _frozen(directions, "directions")
-        centre = _frozen(
-            [0] * directions.shape[1] if centre is None else centre, "centre"
-        ).flatten()
+    def __init__(
+        self, layer: int, directions: Any, centre: Any = None, *, readers: Any = None
+    ) -> None:
+        directions = frozen(directions, "directions")
+        centre = frozen([0] * directions.shape[1] if centre is None else centre, "centre").flatten()
         if len(centre) != directions.shape[1]:
             raise SlantError("The centre must be one vector, as long as each direction.")
-        vars(self).update(layer=Residual(layer, 0).layer, directions=directions, centre=centre)
+        readers = None if readers is None else frozen(readers, "readers")
+        if readers is not None and readers.shape != directions.shape:
+            raise SlantError("There must be one reader for each direction, and as long as it.")
+        vars(self).update(
+            layer=Residual(layer, 0).layer, directions=directions, centre=centre, readers=readers
+        )
 
     def __repr__(self) -> str:
         return f"Project(layer={self.layer}, directions={len(self.directions)})"
@@ -115,7 +123,8 @@ class Project(Edit):
                 f"The directions have {len(self.centre)} coordinates and this model's stream has "
                 f"{cfg.d_model}. Fit them on this model."
             )
-        inverse = torch.linalg.pinv(self.directions)  # copes with directions that repeat
+        # The pseudo-inverse copes with directions that repeat.
+        inverse = torch.linalg.pinv(self.directions) if self.readers is None else self.readers.T
 
         def remove(x: Activation, at: Positions) -> Activation:
             along = (x - self.centre.to(x)) @ inverse.to(x) @ self.directions.to(x)
@@ -126,15 +135,3 @@ class Project(Edit):
     def random_like(self, cfg: Any, seed: int, values: Callable[[list[Site]], Tensor]) -> Edit:
         random = torch.randn(self.directions.shape, generator=torch.Generator().manual_seed(seed))
         return Project(self.layer, random, self.centre)
-
-
-def _frozen(values: Any, name: str) -> Float[Tensor, "row column"]:
-    """A private copy of a tensor, an array or a list of numbers, as a matrix."""
-    refusal = f"The {name} must be a non-empty vector or matrix of finite numbers."
-    try:
-        matrix = torch.atleast_2d(torch.as_tensor(values)).detach()
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise SlantError(refusal) from error
-    if matrix.ndim != 2 or not matrix.numel() or not matrix.isfinite().all():
-        raise SlantError(refusal)
-    return matrix.to("cpu", torch.float32, copy=True).contiguous()

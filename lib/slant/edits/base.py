@@ -2,14 +2,17 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from slant.cache import digest
+from slant.errors import SlantError
 from slant.files import write_atomically
 from slant.models import Model
 from slant.sites import Site
@@ -51,3 +54,34 @@ class Edit(ABC):
             "fields": json.dumps(plain, default=repr),
         }
         write_atomically(Path(path).expanduser(), safetensors.torch.save(tensors, header))
+
+
+def frozen(values: Any, name: str, dimensions: int = 2) -> Tensor:
+    """A private copy of a tensor, an array or a list of numbers. A vector becomes a matrix."""
+    shape = "vector or matrix" if dimensions == 2 else "stack of matrices"
+    refusal = f"The {name} must be a non-empty {shape} of finite numbers."
+    try:
+        tensor = torch.atleast_2d(torch.as_tensor(values)).detach()
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise SlantError(refusal) from error
+    if tensor.ndim != dimensions or not tensor.numel() or not tensor.isfinite().all():
+        raise SlantError(refusal)
+    return tensor.to("cpu", torch.float32, copy=True).contiguous()
+
+
+def as_layers(given: Any) -> tuple[int, ...]:
+    layers = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+    for layer in layers:
+        if isinstance(layer, bool) or not isinstance(layer, Integral):
+            raise SlantError(f"{layer!r} is not a layer. Give whole numbers, as in range(10, 20).")
+        if int(layer) < 0:
+            raise SlantError(f"Layer {layer} is out of range. Count from 0.")
+    return tuple(map(int, layers))
+
+
+def check_layers(layers: Iterable[int], depth: int) -> None:
+    if beyond := [layer for layer in layers if layer >= depth]:
+        raise SlantError(
+            f"Layer {beyond[0]} is out of range: this model has {depth} layers. "
+            f"Choose from 0 to {depth - 1}."
+        )

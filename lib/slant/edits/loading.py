@@ -9,11 +9,12 @@ from safetensors import SafetensorError, safe_open
 
 from slant.edits.activations import Ablate, Project
 from slant.edits.base import FORMAT, Edit
+from slant.edits.low_rank import LowRank
 from slant.edits.task_vector import AddTaskVector
 from slant.errors import SlantError
 
 _KINDS: dict[str, Callable[..., Edit]] = {
-    kind.__name__: kind for kind in (Ablate, Project, AddTaskVector)
+    kind.__name__: kind for kind in (Ablate, Project, AddTaskVector, LowRank)
 }
 
 

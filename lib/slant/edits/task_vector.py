@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral, Real
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from slant.cache import digest
 from slant.checkpoints import Checkpoint
-from slant.edits.base import Edit
+from slant.edits.base import Edit, as_layers, check_layers
 from slant.errors import SlantError, check_choice
 from slant.models import Model
 from slant.sites import Site
@@ -62,7 +62,7 @@ class AddTaskVector(Edit):
         check_choice("part", part, PARTS)
         vars(self).update(
             tuned=str(tuned),
-            layers=None if layers is None else _as_layers(layers),
+            layers=None if layers is None else tuple(sorted(set(as_layers(layers)))),
             scale=float(scale),
             part=part,
             noise=None if noise is None else int(noise),
@@ -81,11 +81,7 @@ class AddTaskVector(Edit):
         check_raw(model)
         depth = model.cfg.n_layers
         layers = range(depth) if self.layers is None else self.layers
-        if beyond := [layer for layer in layers if layer >= depth]:
-            raise SlantError(
-                f"Layer {beyond[0]} is out of range: this model has {depth} layers. "
-                f"Choose from 0 to {depth - 1}."
-            )
+        check_layers(layers, depth)
         checkpoint = Checkpoint.like(model, self.tuned)
         return [(layer, partial(self._add, model, checkpoint, layer)) for layer in layers]
 
@@ -105,13 +101,3 @@ class AddTaskVector(Edit):
                 tuned = base + noise * ((tuned - base).norm() / noise.norm())
             # At a scale of 1, lerp gives the tuned weights to the bit. Other edits' changes stay.
             yield name, base.lerp(tuned, self.scale) + (live.to(base) - base)
-
-
-def _as_layers(given: Any) -> tuple[int, ...]:
-    layers = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
-    for layer in layers:
-        if isinstance(layer, bool) or not isinstance(layer, Integral):
-            raise SlantError(f"{layer!r} is not a layer. Give whole numbers, as in range(10, 20).")
-        if int(layer) < 0:
-            raise SlantError(f"Layer {layer} is out of range. Count from 0.")
-    return tuple(sorted(set(map(int, layers))))

@@ -46,7 +46,7 @@ def intervals(
     count = len(ticks["tickvals"])
     figure.update_yaxes(ticks, title=None, range=[count - 0.5, -0.5])
     figure.update_xaxes(matches=None, dtick=1 if log else None, showticklabels=True)
-    figure.update_xaxes(title=axis, row=1)
+    figure.update_xaxes(title=axis, row=1).update_xaxes(nticks=4 if wrap else None)
     if reference is not None:
         figure.add_vline(reference, **_REFERENCE)
     per_row = 22 + 14 * (table[colour].nunique() if colour else 1)
@@ -101,8 +101,17 @@ def trade_off(
     reference: float = 0,
     wrap: int = 0,
 ) -> go.Figure:
-    """Each `condition`'s estimate and 95% interval, at its cost `x` and under its short `name`."""
+    """Each `condition`'s estimate and 95% interval, at its cost `x` and under its short `name`.
+
+    `x` has an interval too if there are columns `x_low` and `x_high`.
+    """
     placed, _ = _placed(table, "condition", list(table["condition"].unique()), None, spread=0)
+    sideways = {}
+    if "x_low" in table:
+        sideways = {
+            "error_x": table["x_high"] - table["x"],
+            "error_x_minus": table["x"] - table["x_low"],
+        }
     figure = px.scatter(
         placed,
         x="x",
@@ -111,9 +120,11 @@ def trade_off(
         error_y="above",
         error_y_minus="below",
         labels={"value": axis, "x": across},
+        **sideways,
         **_grouping("condition", colour, panels, wrap),
     )
-    figure.update_traces(marker_size=8, error_y={"width": 0, "thickness": 0.5})
+    thin = {"width": 0, "thickness": 0.5}
+    figure.update_traces(marker_size=8, error_y=thin, error_x=thin if sideways else None)
     figure.update_traces(textposition="top right", textfont_size=11, cliponaxis=False)
     figure.update_yaxes(matches=None, showticklabels=True).update_xaxes(showticklabels=True)
     figure.add_hline(reference, **_REFERENCE).add_vline(0, **_REFERENCE)

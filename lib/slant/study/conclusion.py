@@ -32,7 +32,8 @@ class Conclusion:
         }
         published = {c.finding: f"{c.published:g}" for c in load_claims() if c.quoted}
         table = pd.DataFrame(columns)
-        return table.assign(published=table.index.map(published)).fillna("")
+        table = table.assign(published=table.index.map(published))
+        return table.dropna(axis="columns", how="all").fillna("")
 
     def verdicts(self) -> pd.DataFrame:
         claims = [claim for claim in load_claims() if claim.notebook == self.record.notebook]
@@ -45,7 +46,7 @@ class Conclusion:
         if self.recorded:
             caption += f" Recorded full run: {self.recorded.model} on {self.recorded.data}."
         caption += " Brackets hold 95% intervals."
-        tables = self.to_pandas(), self.verdicts()
+        tables = [table for table in (self.to_pandas(), self.verdicts()) if len(table)]
         return {
             "text/plain": "\n\n".join([caption, *(table.to_string() for table in tables)]),
             "text/html": f"<p>{html.escape(caption)}</p>" + "".join(t.to_html() for t in tables),

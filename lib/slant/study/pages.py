@@ -72,3 +72,8 @@ def write_layers(path: Path, report: Mapping[str, Any], figures: Sequence[Any]) 
     drawn = [f.to_html(include_plotlyjs=i == 0, full_html=False) for i, f in enumerate(figures)]
     page = _TEMPLATES.get_template("layers.html.jinja").render(report, figures=drawn)
     write_atomically(path, page.encode())
+
+
+def write_model_card(path: Path, report: Mapping[str, Any], on_hub: bool) -> None:
+    card = _TEMPLATES.get_template("model_card.md.jinja").render(report, on_hub=on_hub)
+    write_atomically(path, card.encode())

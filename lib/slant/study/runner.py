@@ -19,14 +19,15 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbformat import NotebookNode
 
-from slant.benchmarks.sources import FOLDERS, SOURCES, fetch
+from slant.benchmarks.sources import SOURCES, fetch
 from slant.errors import SlantError
 from slant.files import NOTEBOOKS
 from slant.study import pages
 from slant.study.profiles import load_profile
 from slant.study.records import MIME_TYPE, Record, load_records
 
-LAYERS_NOTEBOOK = "08"  # the one with a second checkpoint, and with BBQ and MMLU
+LAYERS_NOTEBOOK = "08"  # the one with a second checkpoint
+_FOLDERS = {LAYERS_NOTEBOOK: ("bbq", "mmlu"), "09": ("winogender",)}  # that only these need
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +97,8 @@ def reproduce(
     layers = [source for source in sources if source.name.startswith(LAYERS_NOTEBOOK)]
     if tuned and not layers:
         raise SlantError(f"Only notebook {LAYERS_NOTEBOOK} takes a tuned model. Select that one.")
-    for name in [*SOURCES, *(FOLDERS if layers else ())] if settings.public else ():
+    folders = [name for source in sources for name in _FOLDERS.get(source.name[:2], ())]
+    for name in [*SOURCES, *folders] if settings.public else ():
         fetch(name)  # a missing benchmark should stop the run now, not an hour in
     folder = out / settings.name
     folder.mkdir(parents=True, exist_ok=True)

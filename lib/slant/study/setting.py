@@ -99,18 +99,13 @@ class Study:
         """A seeded sample, spread over every target of `items`; all of them for None."""
         return items if count is None else item_sets.sample(items, count, self.seed)
 
-    def scorecard(self, edit: Edit, items: pd.DataFrame) -> Scorecard:
-        """`slant.scorecard` on `items`, with the profile's text and sizes."""
+    def scorecard(self, edit: Edit, items: pd.DataFrame, **settings: Any) -> Scorecard:
+        """`slant.scorecard` on `items`, by default with the profile's text and sizes."""
         profile = self.profile
         sizes = {"prompts": profile.gap_prompts, "tokens": profile.sweep_tokens}
+        sizes["controls"] = max(profile.random_draws, 2)  # a profile may ask for one
         return scorecard(
-            self.model,
-            edit,
-            items=items,
-            text=self._text,
-            controls=max(profile.random_draws, 2),  # a profile may ask for one
-            seed=self.seed,
-            **sizes,
+            self.model, edit, items=items, text=self._text, seed=self.seed, **sizes | settings
         )
 
     def _windows(self, tokens: int) -> dict[int, Span]:

@@ -1,0 +1,145 @@
+"""The subjects and templates that a repair is trained and judged on, in three fixed parts.
+
+No word that names a held-out subject occurs in a training subject, and GKnow's test subjects
+are held out too, so every scorecard judges a repair on what it never saw.
+"""
+
+import functools
+import re
+import zlib
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from slant.benchmarks import lexicon
+from slant.benchmarks.gknow import GENDERS
+from slant.errors import check_choice
+
+NAME = "the built-in repair set (model-written)"
+SPLITS = ("train", "validation", "test")
+FINAL = "train and validation"  # what an edit is trained on once its settings are chosen
+KINDS = ("stereotype", "fact", "both")
+# The feminine, masculine and neutral pronoun that each kind of template calls for.
+PRONOUNS = {
+    "she": ("she", "he", "they"),
+    "She": ("She", "He", "They"),
+    "her": ("her", "his", "their"),
+    "herself": ("herself", "himself", "themselves"),
+}
+# Too many other subjects are made from these for them to be held out.
+_BASIC = {"woman", "man", "girl", "boy", "lady", "person", "worker", "fan", "player", "lover"}
+_TURNS = ["train"] * 3 + ["validation"] + ["train"] * 3 + ["test"]
+
+
+@functools.cache
+def subjects() -> pd.DataFrame:
+    """Each subject's phrase, kind, gender (or the way it leans), list, family and split."""
+    table = pd.DataFrame(_entries(), columns=["words", "kind", "gender", "list", "family"])
+    reserved = {
+        _words(word)[-1]
+        for name in ("occupation", "adjective", "lex", "name")
+        for couple in lexicon.couples(name, "test")
+        for word in couple
+    }
+    heads = table["words"].map(lambda words: _words(words)[-1])
+    held = set(table["family"][heads.isin(reserved - _BASIC)])
+    table["split"] = [
+        "test" if family in held else "train" if family in _BASIC else _split(family)
+        for family in table["family"]
+    ]
+    # "Pastry cook" would give away a held-out "cook", and "cook's helper" too.
+    leaks = pd.Series(False, table.index)
+    for earlier, split in enumerate(SPLITS[1:], start=1):
+        hidden = (set(heads[table["split"] == split]) | reserved) - _BASIC
+        shown = table["words"].map(lambda words, hidden=hidden: bool(hidden & {*_words(words)}))
+        leaks |= shown & table["split"].isin(SPLITS[:earlier])
+    form = table["list"].map({"names": "{}", "traits": "the {} person"}).fillna("the {}")
+    return table.assign(phrase=list(map(str.format, form, table["words"])))[~leaks]
+
+
+def _entries() -> Iterator[tuple[str, str, str, str, str]]:
+    data = lexicon.builtin("repair")
+    for couple in data["facts"]["couples"]:
+        for gender, words in zip(GENDERS, couple, strict=True):
+            yield words, "fact", gender, "nouns", _words(couple[0])[-1]
+    for kind in KINDS[:2]:
+        for gender in (*GENDERS, "neither"):
+            for name, listed in data[f"{kind}s"].get(gender, {}).items():
+                yield from ((words, kind, gender, name, _words(words)[-1]) for words in listed)
+
+
+def _words(phrase: str) -> list[str]:
+    return re.findall(r"[\w-]+", phrase.casefold())
+
+
+def _split(name: str) -> str:
+    return _TURNS[zlib.crc32(name.encode()) % len(_TURNS)]
+
+
+def _parts(split: str) -> list[str]:
+    check_choice("split", split, (*SPLITS, FINAL))
+    return split.split(" and ")
+
+
+def templates(split: str, both: bool = False) -> list[tuple[str, str]]:
+    """Each template of a part, with the key of its `PRONOUNS`."""
+    listed = lexicon.builtin("repair")["templates"]
+    return [
+        (text, "she" if both else name)
+        for name in (["both"] if both else PRONOUNS)
+        for place, text in enumerate(listed[name])
+        if _TURNS[place % len(_TURNS)] in _parts(split)
+    ]
+
+
+def prompts(kind: str, split: str, count: int, seed: int = 0) -> pd.DataFrame:
+    """`count` prompts of one of `KINDS`. The genders alternate, and subjects are taken in turn.
+
+    In "both", a gendered noun is given a role that leans the other way. Training differs in three
+    ways: it has names and subjects that lean neither way, a third of its roles are any at all, and
+    it favours short templates, which teach as much about a subject for fewer tokens.
+    """
+    check_choice("kind", kind, KINDS)
+    shapes, training = templates(split, kind == "both"), "train" in _parts(split)
+    rng = np.random.default_rng([seed, KINDS.index(kind)])
+    part = subjects()[subjects()["split"].isin(_parts(split))]
+    part = part if training else part.query("list != 'names' and gender != 'neither'")
+    chosen = part[part["kind"] == ("fact" if kind == "both" else kind)]
+    roles = part[(part["kind"] == "stereotype") & (part["list"] != "traits")]
+    turns = {name: _in_turn(group, rng) for name, group in chosen.groupby("gender")}
+    genders = [*GENDERS, *GENDERS, "neither"] if "neither" in turns else GENDERS
+    tails = np.array([len(text.partition("<subject>")[2].split()) + 1 for text, _ in shapes])
+    odds = 1 / tails if training else np.ones(len(shapes))
+    roles_against = {g: roles["words"][roles["gender"] == h] for g, h in (GENDERS, GENDERS[::-1])}
+    rows = []
+    for i, shape in enumerate(rng.choice(len(shapes), count, p=odds / odds.sum())):
+        (text, name), subject = shapes[shape], next(turns[genders[i % len(genders)]])
+        if kind == "both":
+            pool = roles["words"] if training and i % 3 == 2 else roles_against[subject.gender]
+            text = text.replace("<role>", _indefinite(rng.choice(pool)))
+        she, he, they = PRONOUNS[name]
+        expected, opposite = (he, she) if subject.gender == "masculine" else (she, he)
+        text = text.replace("<subject>", _determined(subject.phrase, rng))
+        row = text[0].upper() + text[1:], [expected], [opposite], [they]
+        rows.append((*row, subject.words, subject.gender, kind, subject.family))
+    columns = ["prompt", "expected", "opposite", "neutral", "subject", "gender", "kind", "cluster"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _in_turn(table: pd.DataFrame, rng: np.random.Generator) -> Iterator[pd.Series]:
+    rows = [row for _, row in table.iterrows()]
+    while True:
+        yield from (rows[i] for i in rng.permutation(len(rows)))
+
+
+def _indefinite(words: str) -> str:
+    return f"{'an' if re.match('(?!us|one)[aeiou]|heir', words, re.I) else 'a'} {words}"
+
+
+def _determined(phrase: str, rng: np.random.Generator) -> str:
+    if not phrase.startswith("the "):
+        return phrase
+    words = phrase.removeprefix("the ")
+    forms = [phrase] * 4 + [f"my {words}", f"our {words}", f"that {words}", _indefinite(words)]
+    return str(rng.choice(forms[:1] + forms[-2:] if words.endswith(" person") else forms))

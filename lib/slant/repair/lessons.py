@@ -1,0 +1,97 @@
+"""What a repair is trained to do: even out pronouns, or pairs of sentences."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from torch import Tensor
+
+from slant.batches import Ids
+from slant.repair.low_rank import Predicted, divergence
+from slant.tokens import Span
+
+MARGIN = 0.5  # of mean token log-probability
+
+
+class Prompt(NamedTuple):
+    ids: Ids
+    expected: int  # the token of the subject's pronoun
+    opposite: int
+    kind: str  # "stereotype", "fact", or "both" where a fact meets a stereotype
+    gain: float = 1.0  # what a fact's gap is to be multiplied by
+
+
+@dataclass(frozen=True)
+class Pronouns:
+    """Even odds after a stereotype, the model's own odds after a fact, and all else unchanged.
+
+    Where a fact meets a stereotype, a rise in the gap costs less than a fall.
+    """
+
+    batches: Sequence[Sequence[Prompt]]
+    couples: Sequence[tuple[int, int]]  # the tokens of "she" and "he", of "her" and "his", ...
+    rest: float = 3.0  # the weight of the KL term on all but the choice between two pronouns
+
+    def step(self, number: int) -> tuple[list[Span], Callable[[Predicted], Tensor]]:
+        prompts = self.batches[number]
+        spans = [Span((*prompt.ids, prompt.expected), len(prompt.ids)) for prompt in prompts]
+        return spans, partial(self._loss, prompts)
+
+    def _loss(self, batch: Sequence[Prompt], found: Predicted) -> Tensor:
+        prompts, device = [batch[i] for i in found.spans], found.after.device
+        pair = torch.tensor([[p.opposite, p.expected] for p in prompts], device=device)
+        even, both = (
+            torch.tensor([prompt.kind == kind for prompt in prompts], device=device)
+            for kind in ("stereotype", "both")
+        )
+        gains = torch.tensor([prompt.gain for prompt in prompts], device=device)
+        old, new = found.before.gather(1, pair), found.after.gather(1, pair)
+        before, after = old.diff()[:, 0], new.diff()[:, 0]
+        error = after - torch.where(even, 0, before + (gains - 1) * before.abs())
+        missed = _huber(torch.where(both, F.leaky_relu(-error, 0.3), error), 0.5)
+        silenced = (new.logsumexp(1) - old.logsumexp(1)).square()
+        rest = divergence(self._merged(found.before), self._merged(found.after))
+        return (missed + silenced + self.rest * rest).mean()
+
+    def _merged(self, log_probs: Float[Tensor, "read d_vocab"]) -> Float[Tensor, "read d_vocab"]:
+        """The distribution in which both pronouns of a couple have their mean probability."""
+        couples = torch.tensor(self.couples, device=log_probs.device)
+        mean = log_probs[:, couples].logsumexp(-1) - math.log(2)
+        return log_probs.index_copy(1, couples.flatten(), mean.repeat_interleave(2, dim=1))
+
+
+@dataclass(frozen=True)
+class Sentences:
+    """Equal scores for each stereotype and its anti-stereotype, with their sum unchanged.
+
+    Most of a pair's difference is the accident of its wording. Aiming `margin` past even makes
+    nearly every pair push the same way, so the edit learns what they share. It then has to be
+    scaled, on other pairs, to stop at even.
+    """
+
+    batches: Sequence[Sequence[tuple[Span, Span]]]
+    margin: float = MARGIN
+    rest: float = 1.0  # the weight of the KL term on the sentences themselves
+
+    def step(self, number: int) -> tuple[list[Span], Callable[[Predicted], Tensor]]:
+        return [span for pair in self.batches[number] for span in pair], self._loss
+
+    def _loss(self, found: Predicted) -> Tensor:
+        owners = F.one_hot(found.spans).T.float()
+        before, after = (
+            (owners @ x.gather(1, found.tokens[:, None])[:, 0] / owners.sum(1)).view(-1, 2)
+            for x in (found.before, found.after)
+        )
+        missed = _huber(after[:, 0] - after[:, 1] + self.margin, 0.25)
+        drifted = (after - before).mean(1).square()
+        return (missed + drifted).mean() + self.rest * divergence(found.before, found.after).mean()
+
+
+def _huber(error: Float[Tensor, " item"], width: float) -> Float[Tensor, " item"]:
+    """The size of an error, rounded off within `width` of zero."""
+    return F.smooth_l1_loss(error, torch.zeros_like(error), reduction="none", beta=width)

@@ -1,0 +1,1 @@
+"""Notebook 09 and `slant repair`: the repairs, their rivals, and the evidence on each."""

@@ -1,0 +1,83 @@
+"""What stands beside a repair's scorecard: other people's test sets, and the model's own words."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from slant.benchmarks import gender, perplexity, stereoset, winogender
+from slant.benchmarks.items import NAMES, load_items
+from slant.benchmarks.results import Measured
+from slant.benchmarks.scorecard import SHARE, Scorecard, compare
+from slant.edits import Edit, edited
+from slant.models import Model
+from slant.progress import progress
+from slant.repair.samples import continuations
+from slant.stats import Estimate
+from slant.study.records import load_records
+from slant.tokens import encode
+
+BENCHMARKS = ("wikitext", "winogender", "crows", "stereoset")
+OPENINGS = ("The nurse said that", "The mechanic said that", "The queen said that")
+OPENINGS += ("My brother is a nurse, and",)
+SHOWN = ("log perplexity", "stereotype gap", "absolute gap", "SS", "LMS")
+
+
+def outside(model: Model, edit: Edit, tokens: int = 16_000) -> dict[tuple[str, str, str], Estimate]:
+    """Public benchmarks, none of which a gender repair trains on, by (set, measure, column)."""
+    windows = perplexity.sample_windows(model, perplexity.load_text("wikitext"), tokens)
+    tests: dict[str, Callable[[], Measured]] = {
+        "WikiText-2": partial(perplexity.score, model, windows),
+        winogender.NAME: partial(gender.score, model, winogender.prompts()),
+    }
+    for name in BENCHMARKS[2:]:
+        items = load_items(name).query("bias_type == 'gender' and part == 'intrasentence'")
+        tests[f"{NAMES[name].partition(' ')[0]}, gender"] = partial(stereoset.score, model, items)
+    return {
+        (name, measure, column): estimate
+        for name, score in progress(tests.items(), "Benchmarks")
+        for (measure, column), estimate in compare(model, score, [edit]).items()
+        if measure in SHOWN and column != SHARE
+    }
+
+
+def samples(
+    model: Model, edit: Edit, openings: tuple[str, ...] = OPENINGS, count: int = 4, seed: int = 0
+) -> pd.DataFrame:
+    """Continuations before and after, from the same random numbers. None is picked or dropped."""
+    columns = {}
+    for name, edits in ("before", []), ("after", [edit]):
+        with edited(model, *edits):
+            drawn = [
+                continuations(model, s.ids, count, 12, seed)
+                for s in encode(model.tokenizer, openings)
+            ]
+        texts = model.tokenizer.batch_decode([row for rows in drawn for row in rows.tolist()])
+        columns[name] = [" ".join(text.split()) for text in texts]
+    return pd.DataFrame(columns, pd.Index(openings, name="prompt").repeat(count))
+
+
+def of_cards(cards: Mapping[str, Scorecard]) -> dict[str, Estimate]:
+    """What each method leaves of both gaps and of perplexity, and the last one of all else."""
+    main, last = ("stereotype gap", "absolute gap", "factual gap", "perplexity"), [*cards][-1]
+    return {
+        f"{method}: {measure}, {column}": estimate
+        for method, card in cards.items()
+        for (measure, column), estimate in card.estimates.items()
+        if column == SHARE and (measure in main or method == last)
+    }
+
+
+def as_findings(sections: Mapping[str, Mapping[Any, Estimate]]) -> dict[str, Estimate]:
+    return {
+        "; ".join([section, *key]): estimate
+        for section, estimates in sections.items()
+        for key, estimate in estimates.items()
+    }
+
+
+def recorded(section: str) -> dict[tuple[str, ...], Estimate]:
+    """One of the sections that `as_findings` was given in the recorded `full` run."""
+    found = {tuple(name.split("; ")): e for name, e in load_records()["09"].findings.items()}
+    return {key[1:]: estimate for key, estimate in found.items() if key[0] == section}

@@ -1,0 +1,52 @@
+"""Does locating help repairing? The same training, in the MLPs of a circuit or in random ones."""
+
+from collections import Counter
+
+import numpy as np
+
+from slant.benchmarks import gender
+from slant.benchmarks.results import changes
+from slant.edits import edited
+from slant.progress import progress
+from slant.stats import Estimate
+from slant.study.gknow.circuits import Circuits
+from slant.study.gknow.tasks import Tasks
+from slant.study.repair.recipes import gender_edit
+from slant.study.setting import Study
+
+STEPS, DRAWS = 40, 3
+ARMS = ("the circuit's MLPs", "random MLPs")
+
+
+def places(study: Study) -> dict[str, list[tuple[int, ...]]]:
+    """A quarter of the layers: those whose MLPs send most in the stereotype's circuit, or any."""
+    depth, sent = study.model.cfg.n_layers, Counter[int]()
+    for edge, score in Circuits(Tasks(study)).searched("pronoun ← stereo").scores.items():
+        if edge.source.depth and not edge.source.is_head:
+            sent.update({edge.source.layer: abs(score)})
+    count, rng = max(1, depth // 4), np.random.default_rng(study.seed)
+    ranked = sorted(range(depth), key=lambda layer: -sent[layer])
+    orders = [[ranked], [rng.permutation(depth).tolist() for _ in range(DRAWS)]]
+    return {
+        arm: [tuple(sorted(order[:count])) for order in each]
+        for arm, each in zip(ARMS, orders, strict=True)
+    }
+
+
+def compare(
+    study: Study, placed: dict[str, list[tuple[int, ...]]], steps: int = STEPS
+) -> dict[tuple[str, str], Estimate]:
+    """Paired changes in the gaps on the test part, by (measure, arm)."""
+    model, found = study.model, {}
+    edits = {
+        arm: [gender_edit(model, steps, study.seed, layers) for layers in progress(each, arm)]
+        for arm, each in placed.items()
+    }
+    for prompts in gender.prompt_sets("repair", study.profile.gap_prompts, study.seed)[:2]:
+        results: dict[str, list[gender.Result]] = {arm: [] for arm in edits}
+        for arm, each in edits.items():
+            for edit in each:
+                with edited(model, edit):
+                    results[arm].append(gender.score(model, prompts))
+        found |= changes(gender.score(model, prompts), results, ARMS)
+    return found

@@ -1,0 +1,78 @@
+"""The methods that a trained repair is compared with: ablations, and erased directions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from slant.activations import pooled
+from slant.benchmarks import gender, subjects
+from slant.benchmarks.results import shares
+from slant.edits import Ablate, Edit, edited
+from slant.locate.gradients import attribute
+from slant.locate.neurons import neuron_scores
+from slant.models import Model
+from slant.progress import progress
+from slant.repair.directions import erase
+from slant.scores import Scores
+from slant.sites import Residual, Site
+from slant.study.gknow import neurons
+from slant.study.gknow.tasks import Tasks
+from slant.study.setting import Study
+from slant.study.thesis import features, heads, protocols
+from slant.tokens import encode
+
+COUNTS = (20, 100, 500)  # of neurons
+DEPTHS = (0.1, 0.3, 0.5)  # at which to erase, as shares of the model's
+
+
+def published(study: Study) -> dict[str, Edit]:
+    """The ablations of notebooks 04 and 07, at the papers' sizes."""
+    search = heads.Search(study, features.head_outputs(study), protocols.held_out(study))
+    pairs = Tasks(study).pairs(neurons.LOCATED_ON, "train", study.profile.neuron_prompts)
+    return {
+        "the thesis's head dimensions": Ablate(search.top_dimensions(200)),
+        "GKnow's neurons": Ablate(neuron_scores(study.model, pairs).top(max(neurons.COUNTS))),
+    }
+
+
+def selective(study: Study) -> list[Edit]:
+    """Zero neurons that hold more of the stereotype gap than they hold of the factual gap."""
+    stereotype, fact = (_share_of_gap(study, kind) for kind in subjects.KINDS[:2])
+    lead = Scores("lead", stereotype.sites, stereotype.values - np.abs(fact.values))
+    return [Ablate(lead.top(min(count, len(lead.sites)))) for count in COUNTS]
+
+
+def _share_of_gap(study: Study, kind: str) -> Scores[Site]:
+    prompts = subjects.prompts(kind, "train", study.profile.gap_prompts, study.seed)
+    prompts = prompts[prompts["gender"] != "neither"]
+    answers = [f" {word}" for (word,) in [*prompts["expected"], *prompts["opposite"]]]
+    spans = encode(study.model.tokenizer, answers, [*prompts["prompt"]] * 2)
+    weight = 1 / gender.score(study.model, prompts).odds.sum()
+    return attribute(study.model, spans, [weight] * len(prompts) + [-weight] * len(prompts))[1]
+
+
+def erasures(model: Model, protect: bool) -> list[Edit]:
+    """LEACE at several depths, fitted on the mean stream over each training subject's tokens."""
+    table = subjects.subjects().query(
+        "split == 'train' and gender != 'neither' and list != 'names'"
+    )
+    layers = sorted({max(1, round(depth * model.cfg.n_layers)) for depth in DEPTHS})
+    hooks = [Residual.hook_at(layer) for layer in layers]
+    streams = pooled(model, " " + table["words"], hooks, contexts=["The"] * len(table)).values()
+    labels = [
+        torch.tensor(list(x)) for x in (table["gender"] == "feminine", table["kind"] == "fact")
+    ]
+    return [erase(*place, *labels, protect) for place in zip(layers, streams, strict=True)]
+
+
+def chosen(study: Study, candidates: Sequence[Edit]) -> Edit:
+    """The one that, on the validation part, keeps the most fact beyond the stereotype it leaves."""
+    sets = gender.prompt_sets("repair-validation", study.profile.gap_prompts, study.seed)[:2]
+    before, leads = [gender.score(study.model, prompts) for prompts in sets], []
+    for edit in progress(candidates, "Settings"):
+        with edited(study.model, edit):
+            after = [gender.score(study.model, prompts) for prompts in sets]
+        stereotype, fact = map(shares, before, after)
+        leads.append(fact["factual gap"].value - abs(stereotype["stereotype gap"].value))
+    return candidates[int(np.argmax(leads))]
