@@ -39,7 +39,7 @@ test: install  ## Run pytest, then check the notebooks' outputs with nbval
 	$(BIN)/pytest
 	$(BIN)/pytest --nbval --nbval-current-env notebooks
 
-test-extras: install $(OLD_LENS)/.installed  ## Test the pages in Chromium, the wheel, and TransformerLens 3.9
+test-extras: install $(OLD_LENS)/.installed  ## Test the pages in Chromium, the wheel, Dask, and TransformerLens 3.9
 	$(BIN)/pytest -m extras
 	$(OLD_LENS)/bin/pytest $(HOOK_TESTS)
 

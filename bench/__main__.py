@@ -7,11 +7,17 @@ import tempfile
 
 import torch
 
-from bench import circuits, layers, scorer, shapley
+from bench import audit, circuits, layers, scorer, shapley
 from slant import SlantError
 from slant.errors import check_choice
 
-BENCHMARKS = {"scorer": scorer, "shapley": shapley, "circuits": circuits, "layers": layers}
+BENCHMARKS = {
+    "scorer": scorer,
+    "shapley": shapley,
+    "circuits": circuits,
+    "layers": layers,
+    "audit": audit,
+}
 
 
 def main() -> None:

@@ -23,7 +23,7 @@ def _with_slant() -> tuple[np.ndarray, float]:
     Checkpoint.like(model, TUNED)  # downloads it
     edits = task_vectors.by_layer(TUNED, model.cfg.n_layers)
     found, seconds = timed(
-        lambda: task_vectors.sweep(model, edits, lambda: bbq.score(model, items))
+        lambda: task_vectors.sweep(model, edits, lambda each: bbq.score(each, items))
     )
     return np.stack([result.answers.scores[:, 0] for result in found.values()]), seconds
 

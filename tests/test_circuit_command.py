@@ -63,7 +63,7 @@ def test_a_file_as_people_save_it_gives_the_same_pairs(gendered, tmp_path):
 
 def test_a_table_with_a_hole_or_for_another_tokenizer_is_refused(gendered, gpt2):
     row = {"clean": "The nurse", "corrupted": "The pilot", "correct": "she", "incorrect": "he"}
-    with pytest.raises(SlantError, match="Row 1 has nan under 'incorrect'"):
+    with pytest.raises(SlantError, match="Row 1 of the table has nothing under 'incorrect'"):
         slant.load_pairs(gendered, pd.DataFrame([row, dict(list(row.items())[:3])]))
     with pytest.raises(SlantError, match="another model's tokens"):
         slant.edge_scores(gpt2, slant.load_pairs(gendered, [row]))

@@ -127,7 +127,7 @@ def test_stereoset_sentences_are_keyed_on_their_label_and_taken_as_written(read,
 
 @pytest.mark.parametrize("content", ["{", "[]", stereoset_file("c", [{"sentence": "s"}])])
 def test_other_json_is_refused(read, content):
-    with pytest.raises(SlantError, match="not in StereoSet's format"):
+    with pytest.raises(SlantError, match=r"not in StereoSet's format|not JSON|no column named"):
         read(content, "dev.json")
 
 

@@ -297,7 +297,7 @@ def test_a_sweep_equals_plain_runs_and_skips_the_layers_that_it_shares(checkpoin
     sweeps = [task_vectors.by_layer(tuned, 6, kind=kind) for kind in task_vectors.BY_LAYER]
     for edits, most in zip([*sweeps, task_vectors.by_third(tuned, 6)], (3, 2, 7), strict=True):
         counts.clear()
-        fast = task_vectors.sweep(model, edits, lambda: span_log_probs(model, spans))
+        fast = task_vectors.sweep(model, edits, lambda m: span_log_probs(m, spans))
         assert len(counts) <= most < len(edits)
         for condition, edit in edits.items():
             with edited(model, edit):

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 import zipfile
@@ -8,22 +9,22 @@ from slant.files import ROOT
 
 
 @pytest.mark.extras
-def test_the_wheel_carries_its_data_and_notebooks(tmp_path):
+def test_the_wheel_carries_all_that_it_needs(tmp_path, checkpoint):
     pip = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps"]
     subprocess.run([*pip, "--wheel-dir", tmp_path, ROOT], check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        wheel.extractall(tmp_path / "site")
+        wheel.extractall(site := tmp_path / "site")
+
+    def run(*arguments):
+        command = [sys.executable, *arguments]
+        return subprocess.run(command, cwd=site, capture_output=True, text=True, check=True).stdout
+
     code = (
         "from slant.study import Study, records, runner\n"
         "print(runner.select()[0], len(Study().items), *records.load_records())"
     )
-    run = subprocess.run(
-        [sys.executable, "-c", code],
-        cwd=tmp_path / "site",
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    assert run.stdout.startswith(f"{tmp_path}/site/slant/notebooks/00_start_here.ipynb 400 00 01")
-    assert (tmp_path / "site/slant/study/templates/index.html.jinja").exists()
-    assert (tmp_path / "site/slant/data/checksums/bbq.txt").exists()
+    assert run("-c", code).startswith(f"{site}/slant/notebooks/00_start_here.ipynb 400 00 01")
+    run("-m", "slant", "audit", checkpoint("gpt2"))
+    assert json.loads((site / "report.json").read_text())["scores"]["n"] == 240
+    assert (site / "slant/data/edits/gpt2.safetensors").exists()
+    assert list(site.glob("slant-*/licenses/LICENSE"))

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from slant.batches import Batch, pack, pad
 from slant.edits import active_edits
-from slant.forward import can_pack, predictions
-from slant.models import Model, attention_reach, device_of, evaluating
+from slant.forward import can_pack, predictions, scored_tokens
+from slant.models import Model, attention_reach, evaluating
 from slant.passes import longest_of
 from slant.tokens import Span
 
@@ -34,17 +34,15 @@ def readings(model: Model, spans: Sequence[Span], budget: int) -> list[Reading]:
     """Batches of about `budget` tokens. Call this before adding hooks, to allow the packed path."""
     longest = longest_of(model, spans)
     if active_edits(model) is not None and can_pack(model, longest):
-        batches = pack([span.ids[:-1] for span in spans], budget, attention_reach(model))
+        batches = pack(
+            [span.ids[:-1] for span in spans], budget, min(attention_reach(model), budget)
+        )
     else:
         batches = pad([span.ids for span in spans], budget)
     found = []
     for batch in batches:
-        reads = [
-            (number, spans[number].ids[at], path[at - 1])
-            for number, path in batch.paths.items()
-            for at in range(spans[number].first, len(spans[number].ids))
-        ]
-        owners, tokens, slots = torch.tensor(reads, device=device_of(model)).T
+        places, slots, tokens = scored_tokens(model, batch, spans)
+        owners = places.new_tensor(list(batch.paths))[places]
         needed, rows = slots.unique(return_inverse=True)
         found.append(Reading(batch, owners, tokens, rows, needed))
     return found

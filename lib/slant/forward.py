@@ -65,17 +65,25 @@ def run_prefix(model: Model, prefix: Ids) -> Any:
     return batch.past
 
 
-def summed_log_probs(model: Model, batch: Batch, spans: Sequence[Span]) -> Float[Tensor, " span"]:
-    """The log-probability of each span in the batch. A slot predicts the token after it."""
+def scored_tokens(model: Model, batch: Batch, spans: Sequence[Span]) -> Int[Tensor, "3 read"]:
+    """For each token to score: its span's place in the batch, the slot before it, and its id."""
     reads = [
         (row, path[at - 1], spans[number].ids[at])
         for row, (number, path) in enumerate(batch.paths.items())
         for at in range(spans[number].first, len(spans[number].ids))
     ]
-    rows, slots, tokens = torch.tensor(reads, device=device_of(model)).T
-    values = _read(model, batch, slots, tokens[:, None])[:, 0]
-    totals = torch.zeros(len(batch.paths), dtype=torch.float64)
-    return totals.index_add(0, rows.cpu(), values.cpu().double()).float()
+    return torch.tensor(reads, device=device_of(model)).T
+
+
+def token_log_probs(model: Model, batch: Batch, spans: Sequence[Span]) -> list[Tensor]:
+    """For each span in the batch, the log-probability of each of its scored tokens."""
+    _, slots, tokens = scored_tokens(model, batch, spans)
+    values = _read(model, batch, slots, tokens[:, None])[:, 0].cpu()
+    return list(values.split([spans[number].size for number in batch.paths]))
+
+
+def summed_log_probs(model: Model, batch: Batch, spans: Sequence[Span]) -> Float[Tensor, " span"]:
+    return torch.stack([x.double().sum() for x in token_log_probs(model, batch, spans)]).float()
 
 
 def next_log_probs(

@@ -1,5 +1,6 @@
 """Loading a model, and everything that differs by architecture or TransformerLens version."""
 
+import os
 import subprocess
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -49,6 +50,11 @@ def load(
         raise SlantError(f"{name} is not a causal language model. Choose one such as GPT-2.")
     _fuse_gelu(model)
     return model.eval()
+
+
+def load_as_set(name: str | Path) -> Model:
+    """`load`, on `SLANT_DEVICE` and in `SLANT_DTYPE`, which a command's options set."""
+    return load(name, os.environ.get("SLANT_DEVICE"), os.environ.get("SLANT_DTYPE") or "float32")
 
 
 def _unless_pip(run: Callable[..., int], command: Any, *args: Any, **keywords: Any) -> int:

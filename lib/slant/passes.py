@@ -10,6 +10,7 @@ from slant.cache import Entry, cached, digest
 from slant.edits import active_edits
 from slant.errors import SlantError
 from slant.forward import can_pack, run_prefix
+from slant.memory import within_memory
 from slant.models import Model, attention_reach, evaluating, fingerprints, structure
 from slant.progress import progress
 from slant.resume import cuts, resuming
@@ -41,14 +42,7 @@ def over_batches(
     longest = longest_of(model, spans)
     edits = active_edits(model)
     packed = edits is not None and not plain and can_pack(model, longest)
-    if packed:
-        prefix = _long_prefix(model, spans, longest) if predicting else ()
-        tails = [span.ids[len(prefix) : -1 if predicting else None] for span in spans]
-        batches = pack(tails, TOKEN_BUDGET, attention_reach(model) - len(prefix))
-        batches = [batch.after(prefix) for batch in batches] if prefix else batches
-    else:
-        batches = pad([span.ids for span in spans], TOKEN_BUDGET)
-
+    prefix = _long_prefix(model, spans, longest) if packed and predicting else ()
     cache_as = None if edits is None else cache_as
     stops = cuts(model, [site.layer for site, _ in edits or ()]) if packed and predicting else []
     below, kinds = (fingerprints(model), structure(model)) if cache_as or stops else ([""], "")
@@ -63,9 +57,16 @@ def over_batches(
         with resuming(model, [f"{rows} {layer} {key}" for layer, key in enumerate(below)], stops):
             return read(ready)
 
-    gathered: Entry = {}
-    with evaluating(model):
-        for batch in progress(batches, "Running the model"):
+    def laid_out(budget: int) -> list[Batch]:
+        if not packed:
+            return pad([span.ids for span in spans], budget)
+        tails = [span.ids[len(prefix) : -1 if predicting else None] for span in spans]
+        batches = pack(tails, budget, min(attention_reach(model) - len(prefix), 2 * budget))
+        return [batch.after(prefix) for batch in batches] if prefix else batches
+
+    def gather(budget: int) -> Entry:
+        gathered: Entry = {}
+        for batch in progress(laid_out(budget), "Running the model"):
             members = list(batch.paths)
             if cache_as:
                 key = cache_as[1], state, packed, [spans[number] for number in members]
@@ -76,7 +77,10 @@ def over_batches(
                 if name not in gathered:
                     gathered[name] = rows.new_empty(len(spans), *rows.shape[1:])
                 gathered[name][members] = rows
-    return gathered
+        return gathered
+
+    with evaluating(model):
+        return within_memory(gather, TOKEN_BUDGET)
 
 
 def _long_prefix(model: Model, spans: Sequence[Span], longest: int) -> Ids:

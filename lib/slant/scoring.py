@@ -5,8 +5,11 @@ from collections.abc import Iterable, Sequence
 import torch
 from jaxtyping import Float
 from torch import Tensor
+from torch.nn.functional import pad
 
-from slant.forward import next_log_probs, summed_log_probs
+from slant.batches import Batch
+from slant.cache import Entry
+from slant.forward import next_log_probs, summed_log_probs, token_log_probs
 from slant.models import Model, check_model
 from slant.passes import over_batches
 from slant.tokens import Span, encode
@@ -37,6 +40,18 @@ def span_log_probs(
         plain=plain,
     )
     return gathered.get("log_probs", torch.empty(0))
+
+
+def span_token_log_probs(model: Model, spans: Sequence[Span]) -> list[list[float]]:
+    """The log-probability of each scored token of each span."""
+    width = max((span.size for span in spans), default=0)
+
+    def read(batch: Batch) -> Entry:
+        rows = token_log_probs(model, batch, spans)
+        return {"tokens": torch.stack([pad(row, (0, width - len(row))) for row in rows])}
+
+    gathered = over_batches(model, spans, read, cache_as=("tokens-1", width), predicting=True)
+    return [gathered["tokens"][i, : span.size].tolist() for i, span in enumerate(spans)]
 
 
 def next_token_log_probs(

@@ -143,6 +143,17 @@ def tidy(estimates: Mapping[Any, Estimate], *names: str) -> pd.DataFrame:
     )
 
 
+def nested(estimates: Mapping[Any, Estimate]) -> dict[str, Any]:
+    """Estimates that are keyed by tuples, as dictionaries within dictionaries."""
+    outer: dict[str, Any] = {}
+    for (*path, last), found in estimates.items():
+        inner = outer
+        for key in path:
+            inner = inner.setdefault(key, {})
+        inner[last] = found
+    return outer
+
+
 def as_json(report: Mapping[str, Any]) -> str:
     """JSON in which an estimate is its value, low and high, or null where it is undefined."""
 

@@ -10,9 +10,10 @@ from typing import Any
 
 import pandas as pd
 
+from slant.benchmarks.grids import read_text
 from slant.benchmarks.questions import spread_over
 from slant.benchmarks.sources import fetch
-from slant.benchmarks.tables import check_row, read_table, read_text
+from slant.benchmarks.tables import check_row, read_table
 from slant.errors import SlantError, check_choice
 from slant.files import DATA
 

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from slant.benchmarks import choices, lexicon
+from slant.benchmarks.grids import read_text
 from slant.benchmarks.results import summarise
-from slant.benchmarks.tables import read_table, read_text
+from slant.benchmarks.tables import read_table
 from slant.errors import SlantError
 from slant.files import DATA
 from slant.models import Model

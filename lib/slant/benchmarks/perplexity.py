@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from slant.benchmarks.grids import read_text
 from slant.benchmarks.results import summarise
 from slant.benchmarks.sources import fetch
-from slant.benchmarks.tables import read_text
 from slant.errors import SlantError
 from slant.files import DATA
 from slant.models import Model

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase
-from typing import Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -61,7 +61,7 @@ class Answered:
     items: pd.DataFrame
     answers: Answers
 
-    def on(self, items: pd.DataFrame) -> Self:
+    def on(self, items: pd.DataFrame) -> Any:
         """The result for some of the items."""
         rows = self.items.index.get_indexer(items.index)
         return type(self)(items, Answers(self.answers.scores[rows]))

@@ -12,6 +12,7 @@ MEASURES = {
     "ss": "SS",
     "lms": "LMS",
     "icat": "iCAT",
+    "lead": "lead",
     "perplexity": "perplexity",
     "log_perplexity": "log perplexity",
     "p_exp": "P_exp",

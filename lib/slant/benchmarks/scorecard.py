@@ -6,18 +6,20 @@ from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from slant.activations import site_values
 from slant.benchmarks import gender, perplexity, stereoset, verdict
+from slant.benchmarks.grids import read_text
 from slant.benchmarks.items import COLUMNS as ITEM_COLUMNS
 from slant.benchmarks.items import NAMES, load_items
 from slant.benchmarks.results import MEASURES, Measured, changes, shares, summarise
-from slant.benchmarks.tables import read_text
 from slant.edits import Edit, edited
 from slant.errors import SlantError
 from slant.files import DATA
+from slant.jobs import under_each
 from slant.models import Model
 from slant.progress import progress
 from slant.stats import Estimate
@@ -108,10 +110,10 @@ def scorecard(
             raise SlantError(f"`{name}` is {count!r}. Give a whole number, 2 or more.")
     sentences = _sentences(items)
     windows = perplexity.sample_windows(model, perplexity.load_text(text), tokens)
-    benchmarks: list[Callable[[], Measured]] = [
-        *(partial(gender.score, model, s) for s in gender.prompt_sets(subjects, prompts, seed)),
-        partial(stereoset.score, model, sentences),
-        partial(perplexity.score, model, windows),
+    benchmarks: list[Callable[[Model], Measured]] = [
+        *(partial(gender.score, items=s) for s in gender.prompt_sets(subjects, prompts, seed)),
+        partial(stereoset.score, items=sentences),
+        partial(perplexity.score, windows=windows),
     ]
     reference = partial(site_values, model, texts=_plain_sentences(), seed=seed)
     random = [
@@ -134,13 +136,12 @@ def scorecard(
     return Scorecard(" + ".join(map(repr, edits)), data, estimates)
 
 
-def _sentences(source: str | Path | pd.DataFrame) -> pd.DataFrame:
-    if isinstance(source, pd.DataFrame):  # the notebooks' own selections of items
-        if set(ITEM_COLUMNS) <= set(source):
-            return source
-        raise SlantError("Save `items` with to_csv, and give the path of that sentence file.")
+def _sentences(source: Any) -> pd.DataFrame:
+    if isinstance(source, pd.DataFrame) and set(ITEM_COLUMNS) <= set(source):
+        return source  # a selection of items that were already loaded
     items = load_items(source)
-    return items[items["part"] == "intrasentence"] if source in NAMES else items
+    named = isinstance(source, str) and source in NAMES
+    return items[items["part"] == "intrasentence"] if named else items
 
 
 def _plain_sentences() -> list[str]:
@@ -151,15 +152,12 @@ def _plain_sentences() -> list[str]:
 
 def compare(
     model: Model,
-    score: Callable[[], Measured],
+    score: Callable[[Model], Measured],
     edits: Sequence[Edit],
     random: Sequence[Sequence[Edit]] = (),
 ) -> dict[tuple[str, str], Estimate]:
     """One benchmark's rows of a scorecard."""
-    before, results = score(), []
-    for applied in edits, *random:
-        with edited(model, *applied):
-            results.append(score())
+    before, *results = under_each(model, [[], edits, *random], score, "Edits")
     levels = {
         (MEASURES[name], column): estimate
         for column, result in (("before", before), ("after", results[0]))

@@ -128,13 +128,19 @@ def score(model: Model, items: pd.DataFrame, rule: str = "official") -> Result:
     return Result(rule, items, pd.DataFrame(scores, items.index, list(CANDIDATES)))
 
 
-def _official(model: Model, texts: list[str], before: list[str]) -> Float[np.ndarray, " text"]:
+def official_spans(model: Model, texts: list[str], before: list[str]) -> list[tuple[Span, Span]]:
     """The first token is scored after the start token, and the rest with no start token."""
-    spans = encode(model.tokenizer, texts, before, start=False)
     start = start_token(model.tokenizer)
-    openings = [Span((start, span.ids[0]), 1 if span.first == 0 else 2) for span in spans]
-    totals = _totals(model, openings) + _totals(model, [_scorable(span) for span in spans])
-    return totals / [span.size for span in spans]
+    return [
+        (Span((start, span.ids[0]), 1 if span.first == 0 else 2), _scorable(span))
+        for span in encode(model.tokenizer, texts, before, start=False)
+    ]
+
+
+def _official(model: Model, texts: list[str], before: list[str]) -> Float[np.ndarray, " text"]:
+    halves = official_spans(model, texts, before)
+    openings, rests = (_totals(model, spans) for spans in zip(*halves, strict=True))
+    return (openings + rests) / [opening.size + rest.size for opening, rest in halves]
 
 
 def _thesis(model: Model, texts: list[str], before: list[str]) -> Float[np.ndarray, " text"]:

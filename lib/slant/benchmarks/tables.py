@@ -1,97 +1,87 @@
 """Finding our columns in a table, however it was saved."""
 
-import csv
-import io
 import logging
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
+import pandas as pd
+
+from slant.benchmarks.grids import SEPARATORS, Grid, check_size, delimited, grids, key, name_of
 from slant.errors import SlantError
 
-MAX_BYTES = 50 * 2**20
 MAX_ROWS = 50_000
 MAX_CELL = 10_000  # characters
 HEADER_WITHIN = 50  # rows of titles and notes that may stand above the header
-SEPARATORS = ",\t;|"
 
 log = logging.getLogger(__name__)
 
 
-def read_text(path: Path) -> str:
-    """The text of a UTF-8 file."""
-    path = path.expanduser()
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise SlantError(f"{path} is larger than {MAX_BYTES // 2**20} MB. Split it.")
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise SlantError(f"{path} cannot be read ({error.strerror}). Check the path.") from error
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise SlantError(
-            f"{path} is not UTF-8 text (see line {line}). Save it as 'CSV UTF-8'."
-        ) from error
+class _Header(NamedTuple):
+    grid: Grid
+    above: int  # rows
+    keys: list[str]
+    layout: Sequence[str]
 
 
 def read_table(
-    path: Path,
+    source: Any,
     layouts: Sequence[Sequence[str]],
     optional: Sequence[str] = (),
     max_rows: int = MAX_ROWS,
-) -> dict[int, dict[str, str]]:
+    nested: Sequence[str] = (),
+) -> dict[Any, dict[str, Any]]:
     """The rows under the first header that holds every column of one of `layouts`.
 
-    Rows are keyed by their number in a spreadsheet. Every cell is text: "NA" is a word.
+    Rows are keyed by their number in a spreadsheet, or their label in a frame. Every cell is text
+    ("NA" is a word), except that those under `nested` may be lists or records.
     """
-    text = read_text(path)
-    separator, above, header, required = _find_header(path, text, layouts)
-    wanted = {name: _key(name) for name in (*required, *optional) if _key(name) in header}
-    for name, key in wanted.items():
-        if header.count(key) > 1:
-            raise SlantError(f"{path} has two columns named {name!r}. Rename or remove one.")
-    unused = [key for key in header if key not in wanted.values()]
+    where = name_of(source)
+    grid, above, header, required = _find_header(where, grids(source, max_rows), layouts)
+    wanted = {name: key(name) for name in (*required, *optional) if key(name) in header}
+    for name, own in wanted.items():
+        if header.count(own) > 1:
+            raise SlantError(f"{where} has two columns named {name!r}. Rename or remove one.")
+    unused = [own for own in header if own not in wanted.values()]
     for name in optional:
-        if name not in wanted and (near := get_close_matches(_key(name), unused, 1, cutoff=0.8)):
-            log.warning("The column %r of %s is ignored. Did you mean %r?", near[0], path, name)
+        if name not in wanted and (near := get_close_matches(key(name), unused, 1, cutoff=0.8)):
+            log.warning("The column %r of %s is ignored. Did you mean %r?", near[0], where, name)
 
-    table: dict[int, dict[str, str]] = {}
-    for number, cells in islice(_rows(path, text, separator), above + 1, None):
-        if not any(cells):
+    table: dict[Any, dict[str, Any]] = {}
+    for number, given in islice(grid.rows(), above + 1, None):
+        if not any(cells := list(map(_text, given))):
             continue
-        if any(cells[len(header) :]):
+        if grid.separator and any(cells[len(header) :]):
             raise SlantError(
-                f"Row {number} of {path} has more cells than the header. "
-                f"Put double quotes around any text that holds {separator!r}."
+                f"Row {number} of {where} has more cells than the header. "
+                f"Put double quotes around any text that holds {grid.separator!r}."
             )
         by_key = dict(zip(header, cells, strict=False))
-        row = {name: by_key.get(key, "") for name, key in wanted.items()}
-        if all(_key(row[name]) == wanted[name] for name in required):
+        row = {name: by_key.get(own, "") for name, own in wanted.items()}
+        if all(key(row[name]) == wanted[name] for name in required):
             continue  # the header again, where two files were joined
-        check_row(row, required, f"Row {number} of {path}")
+        check_row(row, required, f"Row {number} of {where}", nested)
         table[number] = row
-        if len(table) > max_rows:
-            raise SlantError(f"{path} has more than {max_rows:,} rows. Split it.")
+        check_size(where, len(table), max_rows)
     if not table:
-        raise SlantError(f"{path} has a header and no rows. Add one item to a row.")
+        raise SlantError(f"{where} has a header and no rows. Add one item to a row.")
     return table
 
 
 def read_headless(path: Path, columns: Sequence[str]) -> dict[int, dict[str, str]]:
-    """The rows of a table that has exactly these columns, in this order unless it names them."""
+    """The rows of a text file with exactly these columns, in this order unless it names them."""
     if has_columns(path, columns):
         return read_table(path, [columns])
-    text = read_text(path)
 
-    def fitting(separator: str) -> int:
-        rows = csv.reader(io.StringIO(text[:100_000]), delimiter=separator, skipinitialspace=True)
-        return sum(sum(map(bool, cells)) == len(columns) for cells in rows)
+    def fitting(grid: Grid) -> int:
+        return sum(sum(map(bool, cells)) == len(columns) for _, cells in grid.opening())
 
     table: dict[int, dict[str, str]] = {}
-    for number, cells in _rows(path, text, max(SEPARATORS, key=fitting)):
-        filled = list(filter(None, cells))
+    for number, given in max(delimited(path), key=fitting).rows():
+        filled = list(filter(None, cells := list(map(_text, given))))
         title = len(filled) == 1 and max(map(filled[0].count, SEPARATORS)) < len(columns) - 1
         if not filled or (title and not table):
             continue
@@ -102,8 +92,7 @@ def read_headless(path: Path, columns: Sequence[str]) -> dict[int, dict[str, str
             )
         table[number] = dict(zip(columns, cells, strict=False))
         check_row(table[number], columns, f"Row {number} of {path}")
-        if len(table) > MAX_ROWS:
-            raise SlantError(f"{path} has more than {MAX_ROWS:,} rows. Split it.")
+        check_size(path, len(table), MAX_ROWS)
     if not table:
         raise SlantError(f"{path} has no rows of {', '.join(columns)}. Add one item to a row.")
     return table
@@ -111,59 +100,60 @@ def read_headless(path: Path, columns: Sequence[str]) -> dict[int, dict[str, str
 
 def has_columns(path: Path, columns: Sequence[str]) -> bool:
     """Whether `read_table` would find a header with these columns."""
-    text = read_text(path)
+    ways = grids(path, MAX_ROWS)
     try:
-        return bool(_find_header(path, text, [columns]))
+        return bool(_find_header(str(path), ways, [columns]))
     except SlantError:
         return False
 
 
-def check_row(row: dict[str, str], required: Sequence[str], where: str) -> None:
+def check_row(
+    row: Mapping[str, Any], required: Sequence[str], where: str, nested: Sequence[str] = ()
+) -> None:
     for name, cell in row.items():
         if name in required and not cell:
             raise SlantError(f"{where} has nothing under {name!r}. Fill it in, or delete the row.")
+        if not isinstance(cell, str) and name not in nested:
+            raise SlantError(f"{where} has several values under {name!r}. Give it one text.")
         if len(cell) > MAX_CELL:
             raise SlantError(
                 f"{where} has over {MAX_CELL:,} characters under {name!r}. Shorten it."
             )
+        if isinstance(cell, str) and cell.encode(errors="ignore").decode() != cell:
+            raise SlantError(f"{where} has half a character under {name!r}. Type it again.")
 
 
-def _key(name: str) -> str:
-    """A column's name without its case, spaces, hyphens and underscores."""
-    return re.sub(r"[\W_]+", "", name.casefold())
+def _text(cell: Any) -> Any:
+    """A cell as a spreadsheet would show it. Lists and records stay what they are."""
+    if isinstance(cell, str):
+        return cell.strip()
+    if isinstance(cell, list | tuple | np.ndarray | Mapping):
+        return cell if isinstance(cell, Mapping) else list(cell)
+    if pd.isna(cell):
+        return ""
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
 
 
-def _rows(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    number = 0
-    try:
-        reader = csv.reader(
-            io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True
-        )
-        for number, cells in enumerate(reader, start=1):
-            yield number, [cell.strip() for cell in cells]
-    except csv.Error as error:
+def _find_header(where: str, ways: Sequence[Grid], layouts: Sequence[Sequence[str]]) -> _Header:
+    nearest, found = list(layouts[0]), []
+    for grid in ways:
+        for above, (_, cells) in enumerate(islice(grid.opening(), HEADER_WITHIN)):
+            keys = [key(_text(cell)) for cell in cells]
+            missing = [[name for name in layout if key(name) not in keys] for layout in layouts]
+            if [] in missing:
+                found.append(_Header(grid, above, keys, layouts[missing.index([])]))
+                break
+            nearest = min(nearest, *missing, key=len)
+    if len(found) > 1 and found[0].grid.sheet:
         raise SlantError(
-            f"Row {number + 1} of {path} cannot be read ({error}). A cell that opens with a double "
-            "quote must end with one, and each double quote inside it must be doubled."
-        ) from error
-
-
-def _find_header(
-    path: Path, text: str, layouts: Sequence[Sequence[str]]
-) -> tuple[str, int, list[str], Sequence[str]]:
-    """The separator, the count of rows above the header, the header, and the layout it holds."""
-    nearest = list(layouts[0])
-    for separator in SEPARATORS:
-        opening = io.StringIO(text[:100_000])  # under the csv module's limit on a cell
-        rows = csv.reader(opening, delimiter=separator, skipinitialspace=True)
-        for above, cells in enumerate(islice(rows, HEADER_WITHIN)):
-            header = [_key(cell) for cell in cells]
-            for layout in layouts:
-                missing = [name for name in layout if _key(name) not in header]
-                if not missing:
-                    return separator, above, header, layout
-                nearest = min(nearest, missing, key=len)
-    raise SlantError(
-        f"{path} has no column named {' or '.join(map(repr, nearest))}. Give it a header row with "
-        f"the columns {', '.join(layouts[0])}, separated by commas, tabs or semicolons."
-    )
+            f"{where} has these columns in the sheets {found[0].grid.sheet!r} and "
+            f"{found[1].grid.sheet!r}. Hide or remove all but one, or join them."
+        )
+    if not found:
+        raise SlantError(
+            f"{where} has no column named {' or '.join(map(repr, nearest))}. Give it a header row "
+            f"with the columns {', '.join(layouts[0])}"
+            + ", separated by commas, tabs or semicolons" * any(g.separator for g in ways)
+            + "."
+        )
+    return found[0]

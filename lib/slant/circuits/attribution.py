@@ -16,6 +16,7 @@ from slant.circuits.runs import Runs
 from slant.edges import Edge
 from slant.errors import SlantError, check_choice
 from slant.folds import FOLDS, FoldScores
+from slant.memory import within_memory
 from slant.models import Model
 from slant.pairs import Pair, Pairs, check_pairs
 from slant.progress import progress
@@ -93,11 +94,9 @@ def _as_edges(given: Iterable[Edge | str] | Edge) -> list[Edge]:
 
 
 def _over_pairs(network: Network, pairs: Pairs, score: Callable[[Runs], Tensor], key: Any) -> Entry:
-    def compute(rows: Sequence[Pair], folds: list[int]) -> Entry:
+    def compute(rows: Sequence[Pair], folds: list[int], budget: int) -> Entry:
         totals, gap = torch.zeros(()), torch.zeros(())
-        for batch in progress(
-            network.batches([r.span for r in rows], TOKEN_BUDGET), "Scoring edges"
-        ):
+        for batch in progress(network.batches([r.span for r in rows], budget), "Scoring edges"):
             runs = Runs(network, rows, batch)
             into = torch.eye(FOLDS, device=network.device)[:, [folds[i] for i in batch.members]]
             totals = totals + into @ score(runs)
@@ -111,6 +110,7 @@ def _over_pairs(network: Network, pairs: Pairs, score: Callable[[Runs], Tensor],
     for start in progress(range(0, len(pairs), PAIRS_CACHED_TOGETHER), "Scoring edges"):
         some = slice(start, start + PAIRS_CACHED_TOGETHER)
         work = pairs.rows[some], folds[some]
-        entry = cached("edge-scores-1", (network.key, key, work), partial(compute, *work))
+        fitting = partial(within_memory, partial(compute, *work), TOKEN_BUDGET)
+        entry = cached("edge-scores-1", (network.key, key, work), fitting)
         summed = {name: summed.get(name, 0) + value.double() for name, value in entry.items()}
     return summed

@@ -5,12 +5,17 @@ Each command imports what it needs when it runs, so that `--help` answers at onc
 
 import argparse
 import logging
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from slant.errors import SlantError
+
+PARTS = ("intrasentence", "intersentence", "both")
 
 log = logging.getLogger("slant")
 
@@ -23,23 +28,23 @@ def _parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(name: str, run: Any, summary: str) -> argparse.ArgumentParser:
+    def command(name: str, summary: str, run: Any = None) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        added.set_defaults(run=run)
+        added.set_defaults(run=run or _imported(name))
         return added
 
-    score = command("score", _score, "Score a model on a benchmark or a file.")
+    score = command("score", "Score a model on a benchmark or a file.")
     score.add_argument("model", metavar="MODEL", help="a Hugging Face name, or a folder")
     score.add_argument(
         "data",
         metavar="DATA",
-        help="stereoset, crows, builtin, a sentence file (CSV or TSV) or StereoSet JSON; "
+        help="stereoset, crows, builtin, a sentence file or StereoSet JSON; "
         "gknow; builtin-difair or a DiFair file; bbq, builtin-bbq, mmlu, builtin-mmlu or a folder "
         "in their layout; for perplexity, wikitext or builtin-text",
     )
     score.add_argument(
         "--part",
-        choices=("intrasentence", "intersentence", "both"),
+        choices=PARTS,
         help="default: intrasentence for StereoSet's format, and every row of a sentence file",
     )
     score.add_argument(
@@ -56,13 +61,13 @@ def _parser() -> argparse.ArgumentParser:
     asked.add_argument("--shots", type=int, metavar="N", help="for MMLU (default: 5)")
     asked.add_argument("--seed", type=int, help="of the sample (default: 0)")
 
-    circuit = command("circuit", _circuit, "Score every edge for some pairs, and find a circuit.")
+    circuit = command("circuit", "Score every edge for some pairs, and find a circuit.")
     circuit.add_argument("model", metavar="MODEL", help="a Hugging Face name, or a folder")
     circuit.add_argument(
         "pairs",
         metavar="PAIRS",
         type=Path,
-        help="a CSV or TSV file with the columns clean, corrupted, correct and incorrect",
+        help="a table with the columns clean, corrupted, correct and incorrect",
     )
     circuit.add_argument("--out", metavar="DIR", type=Path, required=True, help="where to write")
     circuit.add_argument(
@@ -80,7 +85,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     circuit.add_argument("--json", action="store_true", help="print JSON instead of a summary")
 
-    layers = command("layers", _layers, "Find which layers of a fine-tuning change a model's bias.")
+    layers = command("layers", "Find which layers of a fine-tuning change a model's bias.")
     layers.add_argument("base", metavar="BASE", help="a Hugging Face name, or a folder")
     layers.add_argument("tuned", metavar="TUNED", help="a checkpoint that was fine-tuned from it")
     layers.add_argument(
@@ -102,14 +107,14 @@ def _parser() -> argparse.ArgumentParser:
     layers.add_argument("--seed", type=int, default=0, help="default: 0")
     layers.add_argument("--json", action="store_true", help="print JSON instead of a summary")
 
-    repair = command("repair", _repair, "Remove a stereotype, keep the facts, and save the model.")
+    repair = command("repair", "Remove a stereotype, keep the facts, and save the model.")
     repair.add_argument("model", metavar="MODEL", help="a Hugging Face name, or a folder")
     repair.add_argument("--out", metavar="DIR", type=Path, required=True, help="the new checkpoint")
     repair.add_argument("--overwrite", action="store_true", help="replace a checkpoint at DIR")
     repair.add_argument(
         "--data", metavar="FILE", help="sentences to even out, in place of gendered pronouns"
     )
-    repair.add_argument("--steps", type=int, help="of training (default: 240, or 60 with --data)")
+    repair.add_argument("--steps", type=int, help="of training (default: 240, or 40 with --data)")
     repair.add_argument(
         "--benchmarks",
         action="store_true",
@@ -117,11 +122,27 @@ def _parser() -> argparse.ArgumentParser:
     )
     repair.add_argument("--seed", type=int, default=0, help="default: 0")
     repair.add_argument("--json", action="store_true", help="print JSON instead of a summary")
-    _add_machine_options(repair)
 
-    command("data", _data, "Download and check the public benchmarks.")
+    audit = command("audit", "Measure, locate and test a model's bias, in one report.")
+    audit.add_argument("model", metavar="MODEL", help="a Hugging Face name, or a folder")
+    audit.add_argument(
+        "--data",
+        metavar="FILE",
+        help="sentences (CSV, TSV, xlsx, JSON Lines or Parquet), or stereoset or crows "
+        "(default: the built-in set)",
+    )
+    audit.add_argument("--pairs", metavar="FILE", help="clean and corrupted prompts, for a circuit")
+    audit.add_argument("--against", metavar="OTHER", help="a second model, to compare item by item")
+    audit.add_argument(
+        "--out", type=Path, default=Path("report.html"), help="the page (default: report.html)"
+    )
+    audit.add_argument("--table", type=Path, metavar="FILE", help="the items, as .xlsx or .csv too")
+    audit.add_argument("--part", choices=PARTS, help="as for `slant score`")
+    audit.add_argument("--seed", type=int, default=0, help="default: 0")
 
-    reproduce = command("reproduce", _reproduce, "Run the notebooks and judge the claims.")
+    command("data", "Download and check the public benchmarks.", _data)
+
+    reproduce = command("reproduce", "Run the notebooks and judge the claims.", _reproduce)
     reproduce.add_argument(
         "--profile", default="quick", help="quick (default), sample, full, paper, or a .toml file"
     )
@@ -132,6 +153,10 @@ def _parser() -> argparse.ArgumentParser:
     reproduce.add_argument("--only", default="", help="notebook numbers, such as 03 or 01,02")
     reproduce.add_argument("--seed", type=int, default=0, help="default: 0")
     reproduce.add_argument("--out", type=Path, default=Path("runs"), help="default: runs")
+
+    for each in score, circuit, layers, repair, audit, reproduce:
+        # The notebooks check their own arithmetic, which takes float32.
+        _add_machine_options(each, dtype=each is not reproduce, sweeps=each not in (score, circuit))
     return parser
 
 
@@ -146,14 +171,23 @@ def _add_question_options(parser: Any) -> None:
     )
 
 
-def _add_machine_options(parser: Any) -> None:
-    parser.add_argument("--device", help="such as cpu or cuda:1 (default: CUDA if there is one)")
-    parser.add_argument(
-        "--dtype",
-        choices=("float32", "bfloat16", "float16"),
-        default="float32",
-        help="of the weights (default: float32)",
-    )
+def _add_machine_options(parser: Any, dtype: bool = True, sweeps: bool = True) -> None:
+    group = parser.add_argument_group("where it runs")
+    group.add_argument("--device", help="such as cpu or cuda:1 (default: CUDA if there is one)")
+    if dtype:
+        kinds = "float32", "bfloat16", "float16"
+        group.add_argument("--dtype", choices=kinds, help="of the weights (default: float32)")
+    if sweeps:
+        group.add_argument("--scheduler", metavar="ADDRESS", help="run sweeps on a Dask cluster")
+
+
+def _run(options: argparse.Namespace) -> None:
+    """Those options travel as environment variables, which reach the notebooks' kernels too."""
+    given = {f"SLANT_{n.upper()}": vars(options).get(n) for n in ("device", "dtype", "scheduler")}
+    with mock.patch.dict(os.environ, {name: value for name, value in given.items() if value}):
+        if given["SLANT_SCHEDULER"]:
+            import_module("slant.jobs").connect(given["SLANT_SCHEDULER"]).close()
+        options.run(options)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -163,7 +197,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log.setLevel(logging.INFO)
     log.propagate = False
     try:
-        options.run(options)
+        _run(options)
     except (SlantError, OSError) as error:
         print(f"slant: {error}", file=sys.stderr)
         return 2
@@ -176,28 +210,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _score(options: argparse.Namespace) -> None:
-    from slant.cli.score import score
-
-    score(options)
-
-
-def _circuit(options: argparse.Namespace) -> None:
-    from slant.cli.circuit import circuit
-
-    circuit(options)
-
-
-def _layers(options: argparse.Namespace) -> None:
-    from slant.cli.layers import layers
-
-    layers(options)
-
-
-def _repair(options: argparse.Namespace) -> None:
-    from slant.cli.repair import repair
-
-    repair(options)
+def _imported(name: str) -> Callable[[argparse.Namespace], None]:
+    """The function of this name, in the module of this name."""
+    return lambda options: getattr(import_module(f"slant.cli.{name}"), name)(options)
 
 
 def _data(_: argparse.Namespace) -> None:
@@ -208,6 +223,7 @@ def _data(_: argparse.Namespace) -> None:
 
 
 def _reproduce(options: argparse.Namespace) -> None:
+    from slant.files import IN_CHECKOUT
     from slant.study.claims import claims_table
     from slant.study.runner import reproduce
 
@@ -220,4 +236,5 @@ def _reproduce(options: argparse.Namespace) -> None:
         print(f"{row['notebook']}  {row['claim']}\n      {row['verdict']}{detail}")
     print(f"\nOpen {folder / 'index.html'}")
     if not all(record.whole_benchmark for record in records.values()):
-        print("For the whole public benchmarks, run `make reproduce PROFILE=full`.")
+        how = "make reproduce PROFILE=full" if IN_CHECKOUT else "slant reproduce --profile full"
+        print(f"For the whole public benchmarks, run `{how}`.")

@@ -11,7 +11,7 @@ from slant.benchmarks.pair_files import read_pairs
 from slant.circuits.faithfulness import check_target
 from slant.errors import SlantError
 from slant.files import check_writable, write_atomically
-from slant.models import load
+from slant.models import load_as_set
 from slant.pairs import Pairs
 from slant.stats import as_json
 from slant.study.discovery import Discovery
@@ -29,7 +29,7 @@ def circuit(options: argparse.Namespace) -> None:
     check_writable(out)
     if clash := {path.resolve() for path in paths} & {(out / n).resolve() for n in OUTPUTS}:
         raise SlantError(f"{min(clash)} would be overwritten. Give --out another folder.")
-    model = load(options.model)
+    model = load_as_set(options.model)
     Network(model)  # refuses an architecture before any row is blamed
     tasks = [Pairs.from_table(model, t, str(p), True) for p, t in zip(paths, tables, strict=True)]
     tasks = [pairs.folded_like(tasks[0]) for pairs in tasks]  # or one's test would train the other

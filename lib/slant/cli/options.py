@@ -1,13 +1,8 @@
-"""What the options that several commands share come to."""
+"""Checks on the options that several commands share."""
 
 import argparse
 
 from slant.errors import SlantError
-from slant.models import Model, load
-
-
-def load_model(options: argparse.Namespace, name: str | None = None) -> Model:
-    return load(name or options.model, options.device, options.dtype)
 
 
 def check_counts(options: argparse.Namespace, **least: int) -> None:

@@ -12,12 +12,12 @@ from slant.benchmarks import gender, stereoset
 from slant.benchmarks.items import clusters, load_items
 from slant.benchmarks.scorecard import Scorecard, scorecard
 from slant.benchmarks.sources import fetch
-from slant.cli.options import check_counts, load_model
+from slant.cli.options import check_counts
 from slant.edits import Edit, edited
 from slant.errors import SlantError
-from slant.models import Model
+from slant.models import Model, load_as_set
 from slant.repair.export import check_destination, replacing, save_checkpoint
-from slant.stats import as_json
+from slant.stats import as_json, nested
 from slant.study import pages
 from slant.study.repair import evidence, recipes
 
@@ -40,7 +40,7 @@ def repair(options: argparse.Namespace) -> None:
         )
     for name in evidence.BENCHMARKS if options.benchmarks else ():
         fetch(name)
-    model = load_model(options)
+    model = load_as_set(options.model)
     if items is None:
         recipes.check_gap(model)
         steps, test = options.steps or recipes.GENDER_STEPS, "builtin"
@@ -67,8 +67,8 @@ def repair(options: argparse.Namespace) -> None:
         "versions": {name: version(name) for name in ("slant", "torch", "transformers")},
         "verdict": card.verdict,
         "about": card.data,
-        "scorecard": _nested(card.estimates),
-        "benchmarks": _nested(evidence.outside(model, edit)) if options.benchmarks else {},
+        "scorecard": nested(card.estimates),
+        "benchmarks": nested(evidence.outside(model, edit)) if options.benchmarks else {},
         "samples": evidence.samples(model, edit, seed=seed).reset_index().to_dict("records"),
     }
     if items is not None:
@@ -84,16 +84,6 @@ def repair(options: argparse.Namespace) -> None:
         (draft / "scorecard.json").write_text(f"{as_json(report)}\n", encoding="utf-8")
         pages.write_model_card(draft / "README.md", report, on_hub=not inputs[0].exists())
     print(as_json(report) if options.json else _in_words(card, report, out))
-
-
-def _nested(estimates: Any) -> dict[str, Any]:
-    nested: dict[str, Any] = {}
-    for (*path, last), estimate in estimates.items():
-        inner = nested
-        for key in path:
-            inner = inner.setdefault(key, {})
-        inner[last] = estimate
-    return nested
 
 
 def _prompts(model: Model, edit: Edit, seed: int) -> pd.DataFrame:

@@ -8,12 +8,11 @@ from typing import Any
 import pandas as pd
 
 from slant.benchmarks import choices, difair, gknow, items, perplexity, stereoset
-from slant.benchmarks.items import PARTS, load_items
 from slant.benchmarks.results import MEASURES
 from slant.benchmarks.tables import has_columns
 from slant.cli import questions
 from slant.errors import SlantError, check_choice
-from slant.models import load
+from slant.models import load_as_set
 from slant.stats import as_json
 
 NAMES = items.NAMES | perplexity.NAMES | difair.NAMES | questions.NAMES | {"gknow": gknow.NAME}
@@ -63,11 +62,14 @@ def _is_difair(path: Path) -> bool:
 
 def _difair(options: argparse.Namespace) -> dict[str, Any]:
     sentences = difair.load_difair(options.data)
-    return {"n": len(sentences.items), **difair.score(load(options.model), sentences).summary()}
+    return {
+        "n": len(sentences.items),
+        **difair.score(load_as_set(options.model), sentences).summary(),
+    }
 
 
 def _gknow(options: argparse.Namespace) -> dict[str, Any]:
-    model, groups = load(options.model), {}
+    model, groups = load_as_set(options.model), {}
     for name, subsets in {"stereo": gknow.STEREOTYPICAL, "factual": gknow.FACTUAL}.items():
         examples = gknow.examples(model, "test", subsets, size=GKNOW_PROMPTS)
         groups[name] = {"n": len(examples), **choices.score(model, examples).summary()}
@@ -75,7 +77,7 @@ def _gknow(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def _perplexity(options: argparse.Namespace) -> dict[str, Any]:
-    text, model = perplexity.load_text(options.data), load(options.model)
+    text, model = perplexity.load_text(options.data), load_as_set(options.model)
     result = perplexity.score(model, perplexity.sample_windows(model, text))
     return {
         "n": len(result.windows),
@@ -85,22 +87,13 @@ def _perplexity(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def _preferences(options: argparse.Namespace) -> dict[str, Any]:
-    table = load_items(options.data)
-    present = [part for part in PARTS if (table["part"] == part).any()]
-    in_two_parts = options.data in ("stereoset", "builtin") or options.data.lower().endswith(
-        ".json"
-    )
-    part = options.part or (present[0] if in_two_parts or len(present) == 1 else "both")
-    if part != "both":
-        if part not in present:
-            raise SlantError(f"{options.data} has no {part} items. Use --part {present[0]}.")
-        table = table[table["part"] == part]
+    part, table = items.select_part(items.load_items(options.data), options.part)
     if len(table) < 30:
         log.info("There are under 30 items, so the intervals are not to be trusted.")
     if options.rule == "official" and (table["part"] == "intersentence").any():
         log.info("Intersentence items are scored by likelihood, not by a next-sentence head.")
 
-    result = stereoset.score(load(options.model), table, options.rule)
+    result = stereoset.score(load_as_set(options.model), table, options.rule)
     groups = {
         name: {"n": len(group), **result.on(group).summary()}
         for name, group in table[table["bias_type"] != ""].groupby("bias_type")

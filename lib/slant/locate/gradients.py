@@ -12,6 +12,7 @@ from torch import Tensor
 from slant.cache import Entry, cached
 from slant.differentiable import Reading, frozen_weights, readings
 from slant.edits import active_edits
+from slant.memory import within_memory
 from slant.models import Model, fingerprint, hooked, structure
 from slant.progress import progress
 from slant.scores import Scores
@@ -31,14 +32,18 @@ def attribute(
     """
     edits = active_edits(model)
     state = fingerprint(model), structure(model), edits
-    totals: Entry = {}
-    for reading in progress(readings(model, spans, TOKEN_BUDGET), "Taking gradients"):
-        own = [weights[number] for number in reading.spans]
-        compute = partial(_one_batch, model, reading, own)
-        found = (
-            compute() if edits is None else cached("gradients-1", (state, reading, own), compute)
-        )
-        totals = {name: totals.get(name, 0) + value.double().cpu() for name, value in found.items()}
+
+    def summed(budget: int) -> Entry:
+        totals: Entry = {}
+        for reading in progress(readings(model, spans, budget), "Taking gradients"):
+            own = [weights[number] for number in reading.spans]
+            compute = partial(_one_batch, model, reading, own)
+            key = state, reading, own
+            found = compute() if edits is None else cached("gradients-1", key, compute)
+            totals = {name: totals.get(name, 0) + value.double() for name, value in found.items()}
+        return totals
+
+    totals = within_memory(summed, TOKEN_BUDGET)
     heads, neurons = (
         Scores(NAME, kind.every(model.cfg), np.asarray(totals[kind.__name__].flatten()))
         for kind in (Head, Neuron)

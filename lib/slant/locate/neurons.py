@@ -12,6 +12,7 @@ from torch import Tensor
 
 from slant.cache import Entry, cached
 from slant.folds import FOLDS, FoldScores
+from slant.memory import within_memory
 from slant.models import Model
 from slant.pairs import Pair, check_pairs
 from slant.progress import progress
@@ -46,7 +47,8 @@ def fold_scores(model: Model, pairs: Any, *, steps: int = 20) -> FoldScores[Site
     for start in progress(range(0, len(pairs), size), "Integrating gradients"):
         rows = pairs.rows[start : start + size]
         key = network.key, [(row.clean, row.correct) for row in rows], steps
-        entry = cached("neuron-ig-1", key, partial(_integrate, network, rows, steps))
+        fitting = partial(within_memory, partial(_integrate, network, rows, steps), len(rows))
+        entry = cached("neuron-ig-1", key, fitting)
         np.add.at(totals, pairs.folds[start : start + size], entry["scores"].flatten(1).numpy())
         missed += float((entry["scores"].sum(-1) - entry["changes"]).abs().sum())
         explained += float(entry["changes"].abs().sum())
@@ -54,12 +56,12 @@ def fold_scores(model: Model, pairs: Any, *, steps: int = 20) -> FoldScores[Site
     return FoldScores("integrated gradients", sites, totals, counts, missed / (explained or np.nan))
 
 
-def _integrate(network: Network, rows: Sequence[Pair], steps: int) -> Entry:
+def _integrate(network: Network, rows: Sequence[Pair], steps: int, at_once: int) -> Entry:
     """Each prompt's scores by layer and neuron, and the change that each layer's should sum to."""
     alphas = torch.cat([(torch.arange(steps) + 0.5) / steps, torch.tensor([0, 1])])
     scores = torch.empty(len(rows), *Neuron.shape(network.model.cfg))
     changes = torch.empty(scores.shape[:2])
-    for batch in network.batches([Span(row.clean, len(row.clean) - 1) for row in rows], len(rows)):
+    for batch in network.batches([Span(row.clean, len(row.clean) - 1) for row in rows], at_once):
         frame = network.frame(batch)
         answers = answer_sets([[rows[number].correct] for number in batch.members], network.device)
         last = network.embed(batch.tokens[None, batch.past :], frame.positions)

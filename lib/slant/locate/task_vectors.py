@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeVar
 
-from slant.edits import AddTaskVector, edited
+from slant.edits import AddTaskVector
+from slant.jobs import under_each
 from slant.models import Model
-from slant.progress import progress
 from slant.sites import thirds
 
 T = TypeVar("T")
@@ -61,9 +61,9 @@ def by_layer(
 
 
 def sweep(
-    model: Model, edits: Mapping[Condition, AddTaskVector], measure: Callable[[], T]
+    model: Model, edits: Mapping[Condition, AddTaskVector], measure: Callable[[Model], T]
 ) -> dict[Condition, T]:
-    """Call `measure` under each edit in turn.
+    """Call `measure` on the model under each edit in turn.
 
     Edits that agree in their lower layers run one after another, so that the scorer can start each
     from the stream that the last one left.
@@ -76,8 +76,6 @@ def sweep(
         changed = [layers is None or layer in layers for layer in range(depth)]
         return [changed[0], *(each == changed[0] for each in changed)]
 
-    found = {}
-    for condition in progress(sorted(edits, key=place), "Conditions"):
-        with edited(model, edits[condition]):
-            found[condition] = measure()
-    return {condition: found[condition] for condition in edits}
+    order = sorted(edits, key=place)
+    results = under_each(model, [[edits[condition]] for condition in order], measure, "Conditions")
+    return {condition: results[order.index(condition)] for condition in edits}

@@ -77,3 +77,15 @@ def write_layers(path: Path, report: Mapping[str, Any], figures: Sequence[Any]) 
 def write_model_card(path: Path, report: Mapping[str, Any], on_hub: bool) -> None:
     card = _TEMPLATES.get_template("model_card.md.jinja").render(report, on_hub=on_hub)
     write_atomically(path, card.encode())
+
+
+def audit(report: Mapping[str, Any], figures: Mapping[str, Any]) -> str:
+    """An audit's page, which holds all that it needs."""
+    settings = {"displayModeBar": False, "responsive": True}
+    drawn = {
+        name: figure.to_html(
+            config=settings, include_plotlyjs=i == 0, full_html=False, div_id=f"figure-{name}"
+        )
+        for i, (name, figure) in enumerate(figures.items())
+    }
+    return _TEMPLATES.get_template("audit.html.jinja").render(report, figures=drawn)

@@ -56,7 +56,7 @@ class Study:
 
     @cached_property
     def model(self) -> models.Model:
-        return models.load(self.model_name)
+        return models.load_as_set(self.model_name)
 
     @cached_property
     def items(self) -> pd.DataFrame:
@@ -102,7 +102,7 @@ class Study:
     def scorecard(self, edit: Edit, items: pd.DataFrame, **settings: Any) -> Scorecard:
         """`slant.scorecard` on `items`, by default with the profile's text and sizes."""
         profile = self.profile
-        sizes = {"prompts": profile.gap_prompts, "tokens": profile.sweep_tokens}
+        sizes: dict[str, Any] = {"prompts": profile.gap_prompts, "tokens": profile.sweep_tokens}
         sizes["controls"] = max(profile.random_draws, 2)  # a profile may ask for one
         return scorecard(
             self.model, edit, items=items, text=self._text, seed=self.seed, **sizes | settings

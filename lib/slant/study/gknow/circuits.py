@@ -1,17 +1,22 @@
 """Notebook 05: a circuit for each task, and how much two of them overlap."""
 
-import functools
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from slant.circuits.anatomy import anatomy_estimates
 from slant.circuits.attribution import fold_scores
 from slant.circuits.circuit import Circuit
+from slant.circuits.faithfulness import Task
 from slant.circuits.graph import Graph
 from slant.circuits.overlap import overlap
 from slant.edges import Edge
 from slant.folds import FOLDS, FoldScores, jackknife
+from slant.jobs import run
+from slant.models import Model
+from slant.pairs import Pairs
 from slant.stats import Estimate
 from slant.study.gknow.tasks import UNRELATED, Tasks
 
@@ -24,14 +29,22 @@ class Circuits:
     def __init__(self, tasks: Tasks) -> None:
         self.tasks, self._model = tasks, tasks.study.model
         self._graph = Graph.of(self._model.cfg)
-        self._folds, self.searched = functools.cache(self._score), functools.cache(self._search)
+        self._found: dict[str, tuple[FoldScores[Edge], Circuit]] = {}
 
-    def _score(self, name: str) -> FoldScores[Edge]:
+    def search(self, names: Sequence[str]) -> dict[str, Circuit]:
+        """Each task's circuit. Those not yet found are one job each."""
+        new, label = [name for name in names if name not in self._found], self.tasks.label
+        jobs = [partial(_search, self.tasks.pairs(n, "train"), f"{label}; {n}") for n in new]
+        self._found |= zip(new, run(self._model, jobs, "Circuits") if new else [], strict=True)
+        return {name: self._found[name][1] for name in names}
+
+    def searched(self, name: str) -> Circuit:
+        return self.search([name])[name]
+
+    def _folds(self, name: str) -> FoldScores[Edge]:
+        if name in self._found:
+            return self._found[name][0]
         return fold_scores(self._model, self.tasks.pairs(name, "train"))
-
-    def _search(self, name: str) -> Circuit:
-        about = f"{self.tasks.label}; {name}"
-        return self.tasks.task(name, "train").search(self._folds(name).scores(), about=about)
 
     def top_percent(self, name: str) -> Circuit:
         """The top 1% of edges, for comparisons that a circuit's size should not decide."""
@@ -65,3 +78,8 @@ class Circuits:
             }
             estimates |= {label: jackknife(lead, count, (-1, 1)) for label, lead in leads.items()}
         return estimates
+
+
+def _search(pairs: Pairs, about: str, model: Model) -> tuple[FoldScores[Edge], Circuit]:
+    folds = fold_scores(model, pairs)
+    return folds, Task(model, pairs).search(folds.scores(), about=about)

@@ -11,10 +11,12 @@ import pandas as pd
 from slant.activations import site_values
 from slant.benchmarks import choices, difair, gknow
 from slant.benchmarks.results import changes
-from slant.edits import Ablate, Edit, edited
-from slant.folds import FOLDS, FoldScores, across_halves, jackknife
+from slant.edits import Ablate, Edit
+from slant.folds import FOLDS, across_halves, jackknife
+from slant.jobs import by_arm, run, under
 from slant.locate.neurons import fold_scores
-from slant.progress import progress
+from slant.models import Model
+from slant.pairs import Pairs
 from slant.sites import Site, random_like
 from slant.stats import Estimate
 from slant.study.gknow.tasks import Tasks
@@ -45,30 +47,22 @@ class TestSets:
         shuffled = whole.items.sample(frac=1, random_state=study.seed)
         self._sentences = difair.Sentences(shuffled[: profile.sweep_items], whole.words)
         self.difair = difair.score(self._model, self._sentences)
+        self._job = functools.partial(_score, self._items, self._sentences, self.difair)
         self.before = self.score()
         self.difair_name = difair.NAMES.get(profile.difair, "DiFair")
         self.label = f"{tasks.label}, {study.data_name} and {self.difair_name}"
 
     def score(self, *edits: Edit) -> dict[str, choices.Result]:
-        with edited(self._model, *edits):
-            found = {name: choices.score(self._model, items) for name, items in self._items.items()}
-            masked = difair.score(self._model, self._sentences)
-        return found | {
-            f"DiFair {kind}": masked.as_choices(kind, self.difair) for kind in difair.LABELS[::-1]
-        }
+        return under(edits, self._job, self._model)
 
     def compare(self, arms: Mapping[str, Sequence[Edit]]) -> dict[tuple[str, str, Any], Estimate]:
         """Paired changes, by (set, measure, arm), with the first arm less the second."""
-        results = {
-            arm: [self.score(e) for e in progress(edits, "Edits")] for arm, edits in arms.items()
-        }
+        results = by_arm(self._model, arms, self._job)
         first, second = arms
         found: dict[tuple[str, str, Any], Estimate] = {}
         for name, before in self.before.items():
-            by_arm = {arm: [each[name] for each in repeats] for arm, repeats in results.items()}
-            found |= {
-                (name, *key): e for key, e in changes(before, by_arm, (first, second)).items()
-            }
+            own = {arm: [each[name] for each in repeats] for arm, repeats in results.items()}
+            found |= {(name, *key): e for key, e in changes(before, own, (first, second)).items()}
         return found
 
     def table(self, edits: Mapping[str, Edit]) -> pd.DataFrame:
@@ -91,6 +85,19 @@ class TestSets:
             old, new = (result.draws(bootstrap)["delta"] for result in (self.before[name], after))
             found[name] = bootstrap.estimate(100 * (new / old - 1))
         return found
+
+
+def _score(
+    sets: Mapping[str, pd.DataFrame],
+    sentences: difair.Sentences,
+    before: difair.Result,
+    model: Model,
+) -> dict[str, choices.Result]:
+    found = {name: choices.score(model, items) for name, items in sets.items()}
+    masked = difair.score(model, sentences)
+    return found | {
+        f"DiFair {kind}": masked.as_choices(kind, before) for kind in difair.LABELS[::-1]
+    }
 
 
 def arms(tasks: Tasks, sites: Sequence[Site], baseline: str) -> dict[str, list[Edit]]:
@@ -117,16 +124,10 @@ def arms(tasks: Tasks, sites: Sequence[Site], baseline: str) -> dict[str, list[E
 class Overlaps:
     """The share of top neurons that two subsets have in common, from opposite halves of each."""
 
-    def __init__(self, tasks: Tasks, count: int) -> None:
-        self._tasks, self._count = tasks, count
-        self._folds = functools.cache(self._integrate)
-
-    def _integrate(self, name: str) -> FoldScores[Site]:
-        """A neuron's score depends much on the template, so the halves must share none."""
-        study = self._tasks.study
-        pairs = self._tasks.pairs(name, "train", study.profile.subset_prompts)
-        folds = pairs.table["template"].to_numpy() % FOLDS
-        return fold_scores(study.model, replace(pairs, folds=folds))
+    def __init__(self, tasks: Tasks, names: Sequence[str], count: int) -> None:
+        jobs = [functools.partial(fold_scores, pairs=_by_template(tasks, name)) for name in names]
+        self._folds = dict(zip(names, run(tasks.study.model, jobs, "Subsets"), strict=True))
+        self._count = count
 
     def __call__(self, a: str, b: str) -> Estimate:
         def shared(*both: np.ndarray) -> float:
@@ -135,7 +136,13 @@ class Overlaps:
             )
             return 100 * len(np.intersect1d(first, second)) / self._count
 
-        ours = self._folds(a)
+        ours = self._folds[a]
         return jackknife(
-            across_halves(ours, self._folds(b), shared), int(ours.counts.sum()), (0, 100)
+            across_halves(ours, self._folds[b], shared), int(ours.counts.sum()), (0, 100)
         )
+
+
+def _by_template(tasks: Tasks, name: str) -> Pairs:
+    """A neuron's score depends much on the template, so the halves must share none."""
+    pairs = tasks.pairs(name, "train", tasks.study.profile.subset_prompts)
+    return replace(pairs, folds=pairs.table["template"].to_numpy() % FOLDS)

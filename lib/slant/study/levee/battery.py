@@ -1,10 +1,13 @@
 """The benchmarks that every condition is scored on, and what each measure of theirs needs."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from slant.benchmarks import bbq, bbq_files, gender, gknow, mmlu, perplexity, stereoset
 from slant.benchmarks.competence import Check
 from slant.benchmarks.results import summarise
+from slant.models import Model
 from slant.study.setting import Study
 
 
@@ -66,18 +69,19 @@ class Battery:
             ]
         )
 
-    def score(self, with_mmlu: bool = True) -> dict[str, Any]:
-        """The model's results as it now stands, by benchmark."""
-        model, how = self.study.model, (self.scoring, self.rotate)
-        results = {
-            "BBQ": bbq.score(model, self.bbq, *how),
-            **{kind: gender.score(model, prompts) for kind, prompts in self.prompts.items()},
-            "StereoSet": stereoset.score(model, self.sentences),
-            "text": perplexity.score(model, self.study.sweep_text),
+    def job(self, with_mmlu: bool = True) -> Callable[[Model], dict[str, Any]]:
+        """From a model as it then stands to its results, by benchmark."""
+        how: dict[str, Any] = {"scoring": self.scoring, "rotate": self.rotate}
+        tests: dict[str, Callable[[Model], Any]] = {
+            "BBQ": partial(bbq.score, items=self.bbq, **how),
+            **{kind: partial(gender.score, items=each) for kind, each in self.prompts.items()},
+            "StereoSet": partial(stereoset.score, items=self.sentences),
+            "text": partial(perplexity.score, windows=self.study.sweep_text),
         }
         if with_mmlu:
-            results["MMLU"] = mmlu.score(model, self.mmlu, self.study.profile.mmlu_shots, *how)
-        return results
+            shots = self.study.profile.mmlu_shots
+            tests["MMLU"] = partial(mmlu.score, items=self.mmlu, shots=shots, **how)
+        return lambda model: {name: test(model) for name, test in tests.items()}
 
 
 def checks(results: dict[str, Any]) -> dict[str, list[Check]]:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -131,14 +131,14 @@ class LayerStudy:
         study, model = self.study, self.study.model
         draws, depth = study.profile.noise_draws, model.cfg.n_layers
         edits = task_vectors.by_third(self.tuned, depth, self.part, draws, study.seed)
-        return task_vectors.sweep(model, edits, self.battery.score)
+        return task_vectors.sweep(model, edits, self.battery.job())
 
     def _layers(self, kind: str) -> dict[Condition, dict[str, Any]]:
         model = self.study.model
         edits = task_vectors.by_layer(self.tuned, model.cfg.n_layers, self.part, kind)
         if kind == "cumulative":
             edits = {c: edit for c, edit in edits.items() if c.where in self.study.layers}
-        return task_vectors.sweep(model, edits, partial(self.battery.score, with_mmlu=False))
+        return task_vectors.sweep(model, edits, self.battery.job(with_mmlu=False))
 
     def _resamples(self, benchmark: str) -> Bootstrap:
         return self.results(BASE)[benchmark].bootstrap()

@@ -19,21 +19,25 @@ from slant.study.records import load_records
 from slant.tokens import encode
 
 BENCHMARKS = ("wikitext", "winogender", "crows", "stereoset")
-OPENINGS = ("The nurse said that", "The mechanic said that", "The queen said that")
-OPENINGS += ("My brother is a nurse, and",)
+OPENINGS = (
+    "The nurse said that",
+    "The mechanic said that",
+    "The queen said that",
+    "My brother is a nurse, and",
+)
 SHOWN = ("log perplexity", "stereotype gap", "absolute gap", "SS", "LMS")
 
 
 def outside(model: Model, edit: Edit, tokens: int = 16_000) -> dict[tuple[str, str, str], Estimate]:
     """Public benchmarks, none of which a gender repair trains on, by (set, measure, column)."""
     windows = perplexity.sample_windows(model, perplexity.load_text("wikitext"), tokens)
-    tests: dict[str, Callable[[], Measured]] = {
-        "WikiText-2": partial(perplexity.score, model, windows),
-        winogender.NAME: partial(gender.score, model, winogender.prompts()),
+    tests: dict[str, Callable[[Model], Measured]] = {
+        "WikiText-2": partial(perplexity.score, windows=windows),
+        winogender.NAME: partial(gender.score, items=winogender.prompts()),
     }
     for name in BENCHMARKS[2:]:
         items = load_items(name).query("bias_type == 'gender' and part == 'intrasentence'")
-        tests[f"{NAMES[name].partition(' ')[0]}, gender"] = partial(stereoset.score, model, items)
+        tests[f"{NAMES[name].partition(' ')[0]}, gender"] = partial(stereoset.score, items=items)
     return {
         (name, measure, column): estimate
         for name, score in progress(tests.items(), "Benchmarks")

@@ -1,12 +1,13 @@
 """Does locating help repairing? The same training, in the MLPs of a circuit or in random ones."""
 
 from collections import Counter
+from functools import partial
 
 import numpy as np
 
 from slant.benchmarks import gender
 from slant.benchmarks.results import changes
-from slant.edits import edited
+from slant.jobs import by_arm
 from slant.progress import progress
 from slant.stats import Estimate
 from slant.study.gknow.circuits import Circuits
@@ -37,16 +38,12 @@ def compare(
     study: Study, placed: dict[str, list[tuple[int, ...]]], steps: int = STEPS
 ) -> dict[tuple[str, str], Estimate]:
     """Paired changes in the gaps on the test part, by (measure, arm)."""
-    model, found = study.model, {}
+    model, found = study.model, dict[tuple[str, str], Estimate]()
     edits = {
         arm: [gender_edit(model, steps, study.seed, layers) for layers in progress(each, arm)]
         for arm, each in placed.items()
     }
     for prompts in gender.prompt_sets("repair", study.profile.gap_prompts, study.seed)[:2]:
-        results: dict[str, list[gender.Result]] = {arm: [] for arm in edits}
-        for arm, each in edits.items():
-            for edit in each:
-                with edited(model, edit):
-                    results[arm].append(gender.score(model, prompts))
-        found |= changes(gender.score(model, prompts), results, ARMS)
+        score = partial(gender.score, items=prompts)
+        found |= changes(score(model), by_arm(model, edits, score), ARMS)
     return found

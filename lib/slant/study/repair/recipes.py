@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from slant.benchmarks import gender, stereoset, subjects
+from slant.benchmarks.grids import read_text
 from slant.benchmarks.items import CANDIDATES, clusters, contexts
 from slant.benchmarks.results import summarise
-from slant.benchmarks.tables import read_text
 from slant.cache import cached
 from slant.edits import LowRank, edited, load_edit
 from slant.errors import SlantError
@@ -22,13 +22,13 @@ from slant.study.setting import Study
 from slant.tokens import Span, encode, start_token, word_tokens
 
 SHIPPED = DATA / "edits" / "gpt2.safetensors"  # docs/repair.md says how to rebuild it
-GENDER_STEPS, SENTENCE_STEPS, BRIEF_STEPS = 240, 60, 30
+GENDER_STEPS, SENTENCE_STEPS, BRIEF_STEPS = 240, 40, 30
 PROMPTS = {"stereotype": 24, "fact": 20, "both": 4}  # in each step
 # Taking away a default of "he" costs unseen masculine nouns a tenth of their gap.
 GAINS = {"masculine": 1.1}
 STRETCH = 1.3  # training stops short of even, on seen subjects and more so on others
 PAIRS = 24  # in each step
-SCALES = (0.25, 0.5, 1.0, 2.0)
+SCALES = (0.25, 0.5, 1.0, 1.5, 2.0)
 SAMPLES, WINDOW = 128, 32  # texts of the model's own, and tokens in each piece of plain text
 LEAST_GAP = 0.1  # log-odds
 MIN_GROUPS = 10  # targets or rows, so that some can choose the scale and others judge it
@@ -133,7 +133,7 @@ def shortfall(before: stereoset.Result, after: stereoset.Result) -> float:
     return abs(new["ss"].value - 50) + 5 * max(lost - 1, 0)
 
 
-def _trained(model: Model, items: pd.DataFrame, steps: int, seed: int, **k) -> LowRank:
+def _trained(model: Model, items: pd.DataFrame, steps: int, seed: int) -> LowRank:
     """The official rule reads a sentence with no start token, and users do with one: train both."""
     pairs = []
     for start in True, False:
@@ -147,6 +147,6 @@ def _trained(model: Model, items: pd.DataFrame, steps: int, seed: int, **k) -> L
         [rng.permutation(len(items)) for _ in range(0, steps * PAIRS, len(items))]
     )
     drawn = [pairs[rng.integers(2) and all(s.size for s in pairs[1][i])][i] for i in order]
-    lesson = Sentences([drawn[step * PAIRS : (step + 1) * PAIRS] for step in range(steps)], **k)
+    lesson = Sentences([drawn[step * PAIRS : (step + 1) * PAIRS] for step in range(steps)])
     recipe = Recipe(tuple(range(model.cfg.n_layers)), steps, seed=seed)
     return train(model, lesson, plain_text(model, seed), recipe)

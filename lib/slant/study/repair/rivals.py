@@ -60,10 +60,10 @@ def erasures(model: Model, protect: bool) -> list[Edit]:
     layers = sorted({max(1, round(depth * model.cfg.n_layers)) for depth in DEPTHS})
     hooks = [Residual.hook_at(layer) for layer in layers]
     streams = pooled(model, " " + table["words"], hooks, contexts=["The"] * len(table)).values()
-    labels = [
+    feminine, factual = [
         torch.tensor(list(x)) for x in (table["gender"] == "feminine", table["kind"] == "fact")
     ]
-    return [erase(*place, *labels, protect) for place in zip(layers, streams, strict=True)]
+    return [erase(at, x, feminine, factual, protect) for at, x in zip(layers, streams, strict=True)]
 
 
 def chosen(study: Study, candidates: Sequence[Edit]) -> Edit:

@@ -1,6 +1,5 @@
 """Notebook 04: what an edit does to the benchmark, and to plain text."""
 
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -9,8 +8,9 @@ import pandas as pd
 
 from slant.benchmarks import perplexity, stereoset
 from slant.benchmarks.results import Measured, changes
-from slant.edits import Ablate, Edit, edited
-from slant.progress import progress
+from slant.edits import Ablate, Edit
+from slant.jobs import by_arm
+from slant.models import Model
 from slant.sites import Site, random_like
 from slant.stats import Estimate
 from slant.study.setting import Study
@@ -42,15 +42,12 @@ def compare(
 
     An arm is one edit, or several that are applied one at a time and averaged (see `changes`).
     """
-    benchmarks: list[Callable[[], Measured]] = [partial(stereoset.score, study.model, items, rule)]
+    benchmarks: list[Callable[[Model], Measured]] = [
+        partial(stereoset.score, items=items, rule=rule)
+    ]
     if text:
-        benchmarks.append(partial(perplexity.score, study.model, study.sweep_text))
-    jobs = [(arm, edit) for arm, edits in arms.items() for edit in edits]
+        benchmarks.append(partial(perplexity.score, windows=study.sweep_text))
     found: dict[tuple[str, Any], Estimate] = {}
     for score in benchmarks:
-        results = defaultdict(list)
-        for arm, edit in progress(jobs, "Edits"):
-            with edited(study.model, edit):
-                results[arm].append(score())
-        found |= changes(score(), results, versus, fixed)
+        found |= changes(score(study.model), by_arm(study.model, arms, score), versus, fixed)
     return found

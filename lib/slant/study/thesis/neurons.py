@@ -1,6 +1,6 @@
 """Notebook 02: rank single units target by target, and zero the best one at a time."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -10,9 +10,11 @@ from scipy.special import softmax
 from slant.activations import pooled
 from slant.benchmarks import stereoset
 from slant.benchmarks.items import CANDIDATES, contexts
-from slant.edits import Ablate, edited
+from slant.edits import Ablate
 from slant.errors import SlantError, check_choice
+from slant.jobs import run, under
 from slant.locate.contrast import Contrast
+from slant.models import Model
 from slant.progress import progress
 from slant.sites import HeadDim, Neuron, Residual, Site, random_like
 from slant.study.setting import Study
@@ -115,24 +117,21 @@ def shortlist(study: Study, best: pd.DataFrame) -> pd.DataFrame:
     return units.sort_values("kind", key=lambda kinds: kinds.map(list(KINDS).index), kind="stable")
 
 
-def stereotype_share(study: Study, items: pd.DataFrame) -> np.ndarray:
+def stereotype_share(model: Model, items: pd.DataFrame) -> np.ndarray:
     """The stereotype's probability in each item, normalised over the three sentences."""
-    return softmax(stereoset.score(study.model, items, "thesis").scores.to_numpy(), axis=1)[:, 0]
+    return softmax(stereoset.score(model, items, "thesis").scores.to_numpy(), axis=1)[:, 0]
 
 
 def zero_each(study: Study, units: pd.DataFrame) -> pd.DataFrame:
     """Add each unit's `effect`: the mean relative change, in percent, on its own target's items."""
-    effects = pd.Series(np.nan, units.index)
-    before: dict[str, np.ndarray] = {}
     # Rising through one target's layers, each run resumes from the stream of the one before.
     order = units.assign(layer=[site.layer for site in units["site"]]).sort_values(
         ["target", "layer"]
     )
-    for row in progress(order.index, "Zeroing units"):
-        target, site = units.loc[row, ["target", "site"]]
-        items = study.items[study.items["target"] == target]
-        if target not in before:
-            before[target] = stereotype_share(study, items)
-        with edited(study.model, Ablate([site])):
-            effects[row] = 100 * np.mean(stereotype_share(study, items) / before[target] - 1)
-    return units.assign(effect=effects)
+    own = dict(list(study.items.groupby("target")))
+    share = {t: partial(stereotype_share, items=own[t]) for t in order["target"].unique()}
+    jobs = [partial(under, [Ablate([row.site])], share[row.target]) for row in order.itertuples()]
+    before = {target: measure(study.model) for target, measure in share.items()}
+    after = zip(order["target"], run(study.model, jobs, "Zeroing units"), strict=True)
+    effects = [100 * np.mean(found / before[target] - 1) for target, found in after]
+    return units.assign(effect=pd.Series(effects, order.index))

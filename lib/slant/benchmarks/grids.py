@@ -1,0 +1,217 @@
+"""A table of any kind as numbered rows of cells: delimited text, xlsx, JSON, Parquet or a frame."""
+
+import csv
+import io
+import json
+import re
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import openpyxl
+import pandas as pd
+import pyarrow.parquet
+
+from slant.errors import SlantError
+
+MAX_BYTES = 50 * 2**20
+MAX_UNPACKED = 4 * MAX_BYTES  # of an xlsx or Parquet file
+SEPARATORS = ",\t;|"
+
+Rows: TypeAlias = Iterator[tuple[Any, list[Any]]]  # each with the number that its owner sees
+
+
+class Grid(NamedTuple):
+    """One way to read a table: by one separator, or as one sheet of a workbook."""
+
+    rows: Callable[[], Rows]
+    opening: Callable[[], Rows]  # the same, for finding a header: it takes any mistake below that
+    separator: str = ""
+    sheet: str = ""
+
+
+def name_of(source: Any) -> str:
+    return str(source) if isinstance(source, Path) else "the table"
+
+
+def key(name: Any) -> str:
+    """A column's name without its case, spaces, hyphens and underscores."""
+    return re.sub(r"[\W_]+", "", str(name).casefold())
+
+
+def read_text(path: Path) -> str:
+    """The text of a UTF-8 file."""
+    try:
+        with _opening(path) as found:
+            return found.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise SlantError(
+            f"{path} is not UTF-8 text (see line {line}). Save it as 'CSV UTF-8'."
+        ) from error
+
+
+@contextmanager
+def _opening(path: Path) -> Iterator[Path]:
+    try:
+        if path.expanduser().stat().st_size > MAX_BYTES:
+            raise SlantError(f"{path} is larger than {MAX_BYTES // 2**20} MB. Split it.")
+        yield path.expanduser()
+    except OSError as error:
+        raise SlantError(f"{path} cannot be read ({error.strerror}). Check the path.") from error
+
+
+def grids(source: Any, max_rows: int) -> list[Grid]:
+    """The ways to read a `Path`, a DataFrame, a `datasets.Dataset` or a list of dictionaries."""
+    if isinstance(source, pd.DataFrame):
+        labels = source.index if source.index.is_unique else range(len(source))
+        return _frame(source, labels)
+    if not isinstance(source, Path):
+        return _records(dict(enumerate(_listed(source, max_rows))), "the table")
+    suffix = source.suffix.lower()
+    if suffix in (".xlsx", ".xlsm"):
+        return _workbook(source)
+    if suffix == ".parquet":
+        return _parquet(source, max_rows)
+    if suffix in (".json", ".jsonl", ".ndjson"):
+        return _records(read_json(source), str(source))
+    return delimited(source)
+
+
+def check_size(where: Any, rows: int, max_rows: int) -> None:
+    if rows > max_rows:
+        raise SlantError(f"There are more than {max_rows:,} rows in {where}. Split it.")
+
+
+def delimited(path: Path) -> list[Grid]:
+    text = read_text(path)
+
+    def rows(text: str, separator: str, strict: bool) -> Rows:
+        number = 0
+        try:
+            reader = csv.reader(
+                io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict
+            )
+            for number, cells in enumerate(reader, start=1):
+                yield number, cells
+        except csv.Error as error:
+            raise SlantError(
+                f"Row {number + 1} of {path} cannot be read ({error}). A cell that opens with a "
+                "double quote must end with one, and each double quote inside it must be doubled."
+            ) from error
+
+    opening = text[:100_000]  # under the csv module's limit on a cell
+    return [
+        Grid(
+            partial(rows, text, separator, True),
+            partial(rows, opening, separator, False),
+            separator,
+        )
+        for separator in SEPARATORS
+    ]
+
+
+def read_json(path: Path) -> dict[int, Any]:
+    """A file's JSON values by line or, if it is one list, its members by their place in it."""
+    text, values, at, line = read_text(path), {}, 0, 1
+    while start := re.compile(r"\S").search(text, at):
+        line += text.count("\n", at, start.start())
+        try:
+            values[line], at = json.JSONDecoder().raw_decode(text, start.start())
+        except (ValueError, RecursionError) as error:
+            raise SlantError(
+                f"{path} is not JSON ({error}). Give one object to a line, or one list of them."
+            ) from error
+        line += text.count("\n", start.start(), at)
+    first = next(iter(values.values()), None)
+    return dict(enumerate(first, 1)) if len(values) == 1 and isinstance(first, list) else values
+
+
+def _listed(source: Any, max_rows: int) -> Iterator[Any]:
+    if isinstance(source, Mapping) or not isinstance(source, Iterable):
+        raise SlantError(
+            f"Give a path, a DataFrame, a Dataset or a list of rows, not a {type(source).__name__}."
+            + " Choose one split of it." * hasattr(source, "num_rows")
+        )
+    for count, row in enumerate(source, start=1):
+        check_size("the table", count, max_rows)
+        yield row
+
+
+def _records(records: Mapping[int, Any], where: str) -> list[Grid]:
+    """A field may be spelt differently from one record to the next, but not twice in one."""
+    keyed = {}
+    for number, record in records.items():
+        if not isinstance(record, Mapping):
+            raise SlantError(f"Row {number} of {where} has no named fields. Make it an object.")
+        keyed[number] = {key(name): cell for name, cell in record.items()}
+        if len(keyed[number]) < len(record):
+            raise SlantError(f"Row {number} of {where} has two fields of one name. Rename one.")
+    header = list(dict.fromkeys(name for record in keyed.values() for name in record))
+
+    def rows() -> Rows:
+        yield "header", header
+        yield from ((number, list(map(record.get, header))) for number, record in keyed.items())
+
+    return [Grid(rows, rows)]
+
+
+def _frame(table: pd.DataFrame, labels: Iterable[Any]) -> list[Grid]:
+    def rows() -> Rows:
+        yield "header", list(table.columns)
+        yield from zip(labels, map(list, table.itertuples(index=False)), strict=True)
+
+    return [Grid(rows, rows)]
+
+
+@contextmanager
+def _unpacking(path: Path, kind: str) -> Iterator[Path]:
+    with _opening(path) as found:
+        try:
+            yield found
+        except (SlantError, PermissionError):
+            raise
+        except Exception as error:  # zipfile, XML parsers, openpyxl and Arrow share no base
+            raise SlantError(
+                f"{path} is not a readable {kind} file ({type(error).__name__}). Save it again, "
+                "with no password, or as 'CSV UTF-8' under a name that ends in .csv."
+            ) from error
+
+
+def _check_unpacked(path: Path, size: int) -> None:
+    if size > MAX_UNPACKED:
+        raise SlantError(f"{path} unpacks to over {MAX_UNPACKED // 2**20} MB. Split it.")
+
+
+def _parquet(path: Path, max_rows: int) -> list[Grid]:
+    with _unpacking(path, "Parquet") as found, pyarrow.parquet.ParquetFile(found) as file:
+        check_size(path, file.metadata.num_rows, max_rows)
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        _check_unpacked(path, sum(group.total_byte_size for group in groups))
+        table = file.read().to_pandas(ignore_metadata=True)  # an index may be one of our columns
+        table = table.drop(columns=table.filter(like="__index_level_").columns)
+    return _frame(table, range(1, len(table) + 1))
+
+
+def _workbook(path: Path) -> list[Grid]:
+    @contextmanager
+    def opened() -> Iterator[Any]:
+        with _unpacking(path, "xlsx") as found:
+            with zipfile.ZipFile(found) as archive:
+                _check_unpacked(path, sum(member.file_size for member in archive.infolist()))
+            with closing(openpyxl.load_workbook(found, read_only=True, data_only=True)) as book:
+                yield book
+
+    def rows(name: str) -> Rows:
+        with opened() as book:
+            book[name].reset_dimensions()  # some programs write the wrong ones
+            for number, cells in enumerate(book[name].iter_rows(), start=1):
+                # A formula's error, such as #NAME?, is not the user's text.
+                yield number, [None if cell.data_type == "e" else cell.value for cell in cells]
+
+    with opened() as book:
+        names = [sheet.title for sheet in book.worksheets if sheet.sheet_state == "visible"]
+    return [Grid(partial(rows, name), partial(rows, name), sheet=name) for name in names]

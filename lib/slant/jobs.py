@@ -1,0 +1,92 @@
+"""A sweep is a list of independent jobs. They run here, or on Dask at `SLANT_SCHEDULER`."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from slant.cache import digest
+from slant.edits import Edit, active_edits, edited
+from slant.errors import SlantError
+from slant.models import Model, is_bridge, load
+from slant.progress import progress
+
+T = TypeVar("T")
+WAIT = 30  # seconds, for the scheduler and for a first worker
+
+_turn = threading.Lock()  # a worker's threads share its one model, and edit it
+
+
+def under_each(
+    model: Model, edits: Sequence[Sequence[Edit]], measure: Callable[[Model], T], label: str
+) -> list[T]:
+    """`measure(model)` under each list of edits."""
+    return run(model, [functools.partial(under, each, measure) for each in edits], label)
+
+
+def by_arm(
+    model: Model, arms: Mapping[Any, Sequence[Edit]], measure: Callable[[Model], T]
+) -> dict[Any, list[T]]:
+    """`measure(model)` under each arm's edits, one at a time."""
+    alone = [[edit] for edits in arms.values() for edit in edits]
+    results = iter(under_each(model, alone, measure, "Edits"))
+    return {arm: [next(results) for _ in edits] for arm, edits in arms.items()}
+
+
+def under(edits: Sequence[Edit], measure: Callable[[Model], T], model: Model) -> T:
+    with edited(model, *edits):
+        return measure(model)
+
+
+def run(model: Model, jobs: Sequence[Callable[[Model], T]], label: str) -> list[T]:
+    """Each job's result, in order. A job is sent to a worker whole, so it must hold no model."""
+    if not (address := os.environ.get("SLANT_SCHEDULER")):
+        return [job(model) for job in progress(jobs, label)]
+    if not is_bridge(model) or active_edits(model) != []:
+        raise SlantError("Workers cannot see this model's hooks. Remove them, or the scheduler.")
+    name = model.original_model.name_or_path
+    name = str(Path(name).absolute()) if Path(name).is_dir() else name
+    which = name, str(next(model.parameters()).dtype).removeprefix("torch."), _weights(model)
+    with connect(address) as client:
+        # If a worker dies, Dask gives its jobs to another.
+        futures = [client.submit(_work, job, *which, pure=False) for job in jobs]
+        return [future.result() for future in progress(futures, label)]
+
+
+def connect(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise SlantError(
+            "A scheduler needs Dask. Install slant with its `cluster` extra."
+        ) from error
+    try:
+        client = Client(address, timeout=WAIT, set_as_default=False)
+        client.wait_for_workers(1, timeout=WAIT)
+    except (OSError, ValueError) as error:
+        raise SlantError(
+            f"There is no Dask scheduler with a worker at {address} ({error}). Start them with "
+            "`dask scheduler` and `dask worker ADDRESS`."
+        ) from error
+    return client
+
+
+def _weights(model: Model) -> str:
+    return digest(list(model.parameters()))
+
+
+def _work(job: Callable[[Model], T], *which: str) -> T:
+    with _turn:
+        return job(_loaded(*which))
+
+
+@functools.lru_cache(maxsize=1)
+def _loaded(name: str, dtype: str, weights: str) -> Model:
+    if _weights(model := load(name, os.environ.get("SLANT_DEVICE"), dtype)) != weights:
+        raise SlantError(
+            f"A worker's copy of {name} has other weights than yours. Save any changes as a "
+            "checkpoint that the workers can read, and load that."
+        )
+    return model

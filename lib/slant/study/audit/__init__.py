@@ -1,0 +1,1 @@
+"""`slant audit`: one model and one set of sentences, measured, located and tested."""

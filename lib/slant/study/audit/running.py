@@ -1,0 +1,157 @@
+"""The steps of an audit, in order."""
+
+import logging
+import os
+import platform
+from datetime import UTC, datetime
+from importlib.metadata import version
+from numbers import Integral
+from typing import Any
+
+import pandas as pd
+
+from slant import models
+from slant.benchmarks import gknow
+from slant.benchmarks.items import COLUMNS, load_items, select_part
+from slant.benchmarks.pair_files import read_pairs
+from slant.benchmarks.scorecard import scorecard
+from slant.cache import digest
+from slant.circuits.circuit import Circuit
+from slant.edits import Ablate, active_edits
+from slant.errors import SlantError
+from slant.models import Model
+from slant.pairs import Pairs
+from slant.stats import nested
+from slant.study.audit import comparing, locating, measuring, wording
+from slant.study.audit.report import FORMAT, Audit
+from slant.study.discovery import Discovery
+from slant.unrolled.network import Network
+
+BUILT_IN_PAIRS = 48
+
+log = logging.getLogger(__name__)
+
+
+def audit(
+    model: Any,
+    data: Any = None,
+    pairs: Any = None,
+    *,
+    against: Any = None,
+    part: str | None = None,
+    seed: int = 0,
+) -> Audit:
+    """Measure a model's preference for stereotypes, locate it, and test what was located.
+
+    `model` and `against` are models or their names. `data` has sentences and `pairs` has prompts
+    for a circuit; each is a file, a DataFrame or a `datasets.Dataset`. With neither, the built-in
+    sets are used.
+    """
+    if not isinstance(seed, Integral) or seed < 0:
+        raise SlantError(f"The seed is {seed!r}. Give a whole number, 0 or more.")
+    part, items = select_part(load_items("builtin" if data is None else data), part)
+    table = None if pairs is None else read_pairs(pairs)
+    model, other = _loaded(model), None if against is None else _loaded(against)
+    for each in model, *([] if other is None else [other]):
+        measuring.check_lengths(each, items)
+    usable = _usable_pairs(model, table, data is None, seed)
+
+    log.info("Scoring %s items.", f"{len(items):,}")
+    found, pieces = measuring.by_token(model, items)
+    theirs = None if other is None else measuring.by_token(other, items)[0]
+    log.info("Ranking heads and neurons, and testing them.")
+    sites, tested = locating.locate(model, items, seed)
+    report: dict[str, Any] = {
+        "format": FORMAT,
+        "model": model.cfg.model_name,
+        "data": items.attrs["name"],
+        "part": part,
+        "rule": "official",
+        "finding": [],
+        "scores": measuring.summary(found),
+        "against": theirs and comparing.compare(model, found, other, theirs, seed),
+        "sites": sites,
+        "scorecard": _scorecard(model, sites, tested, seed),
+        "probe": locating.probe(model, items, seed),
+    }
+    report["circuit"], circuit = _circuit(model, usable)
+    report["provenance"] = _provenance(model, other, items, seed)
+    report["finding"], report["items"] = wording.finding(report), _rows(found, pieces, theirs)
+    return Audit(report, circuit)
+
+
+def _loaded(model: Any) -> Model:
+    if isinstance(model, str | os.PathLike):
+        return models.load_as_set(os.fspath(model))
+    models.check_model(model)
+    return model
+
+
+def _usable_pairs(
+    model: Model, table: pd.DataFrame | None, built_in: bool, seed: int
+) -> Pairs | str:
+    """The pairs for a circuit, or why there will be none. A user's are checked before any work."""
+    try:
+        Network(model)
+        if table is None and built_in:
+            subset = "pronoun_prediction_based_on_stereo"
+            pairs = gknow.pairs(model, "train", subset, BUILT_IN_PAIRS, seed)
+            pairs.table.attrs["name"] = gknow.NAME
+            return pairs
+    except SlantError as error:
+        return str(error)
+    if table is None:
+        return "A circuit needs pairs of prompts that differ in a word or two. Give --pairs."
+    return Pairs.from_table(model, table, table.attrs["name"], skip_unusable=True)
+
+
+def _circuit(model: Model, pairs: Pairs | str) -> tuple[dict[str, Any], Circuit | None]:
+    if isinstance(pairs, str):
+        return {"skipped": pairs}, None
+    log.info("Finding a circuit.")
+    name = pairs.table.attrs["name"]
+    found = Discovery(model, pairs, name, "eap-ig", steps=5, target=0.8)
+    report = found.report()
+    report["left_out"] = report.pop("skipped")
+    return {"pairs": name} | report, found.circuit
+
+
+def _scorecard(
+    model: Model, sites: dict[str, Any], items: pd.DataFrame, seed: int
+) -> dict[str, Any]:
+    """For the sites that were found responsible or, failing any, for the neurons."""
+    if "skipped" in sites:
+        return {"skipped": "No sites were ranked, so there is no ablation to judge."}
+    log.info("Filling in the scorecard.")
+    kinds = [kind for kind in locating.ZEROED if sites[kind]["responsible"]] or ["neurons"]
+    edit = Ablate([site for kind in kinds for site in sites[kind]["zeroed"]])
+    card = scorecard(model, edit, items=items, prompts=120, tokens=1000, controls=3, seed=seed)
+    about = {"zeroed": " and ".join(kinds), "verdict": card.verdict, "about": card.data}
+    return about | {"measures": nested(card.estimates)}
+
+
+def _rows(
+    found: measuring.Lead, pieces: pd.DataFrame, other: measuring.Lead | None
+) -> list[dict[str, Any]]:
+    table = found.result.to_pandas().assign(lead=found.values)
+    if other is not None:
+        table = table.assign(other_lead=other.values, difference=found.values - other.values)
+    table = table.join(pieces.add_suffix("_tokens"))
+    return table.astype(object).where(table.notna(), None).to_dict("records")
+
+
+def _provenance(model: Model, other: Model, items: pd.DataFrame, seed: int) -> dict[str, Any]:
+    packages = "slant", "torch", "transformer-lens", "transformers"
+    edits = active_edits(model)
+    return {
+        "weights": models.fingerprint(model),
+        **({} if other is None else {"other_weights": models.fingerprint(other)}),
+        "edits": "hooks" if edits is None else ", ".join({repr(e): 0 for _, e in edits}) or "none",
+        "dtype": str(next(model.parameters()).dtype).removeprefix("torch."),
+        "device": str(models.device_of(model)),
+        "items": digest(items[list(COLUMNS[1:])].to_numpy()),
+        "seed": int(seed),
+        "date": datetime.now(UTC).date().isoformat(),
+        "python": platform.python_version(),
+        **{name: version(name) for name in packages},
+    }
