@@ -19,7 +19,7 @@ RIVAL := .venv-auto-circuit
 HOOK_TESTS := tests/test_scoring.py tests/test_edits.py tests/test_activations.py tests/test_cache.py tests/test_stats.py tests/test_sites.py
 HOOK_TESTS += tests/test_scorecard.py::test_it_takes_every_kind_of_edit_and_a_users_file
 
-.PHONY: help install reproduce test test-extras lint lab data bench notebooks
+.PHONY: help install reproduce test test-extras lint lab data course bench notebooks
 
 help:  ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' Makefile
@@ -60,6 +60,9 @@ lab: install  ## Open the notebooks in JupyterLab
 
 data: install  ## Download and check the public benchmarks
 	@$(BIN)/slant data
+
+course: install  ## Write the handouts and the instructor's notebooks into runs/course/
+	@$(BIN)/slant course
 
 bench: install $(RIVAL)/.installed  ## Measure speed and memory against the usual tools (ONLY=circuits)
 	@$(BIN)/python -m bench $(ONLY)

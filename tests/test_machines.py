@@ -60,6 +60,7 @@ def test_gradient_methods_back_off_to_the_same_results(gendered, method, monkeyp
     assert failures
 
 
+@pytest.mark.extras
 def test_every_command_runs_in_bfloat16(tmp_path, monkeypatch, capsys):
     base = planted_gender.save_checkpoint("llama", tmp_path / "base")
     tuned = tiny.save_tuned(base, tmp_path / "tuned")

@@ -39,6 +39,11 @@ def check_writable(out: Path) -> None:
         raise SlantError(f"{nearest} is not a folder that you can write to. Choose another --out.")
 
 
+def check_suffix(path: Path, allowed: tuple[str, ...]) -> None:
+    if path.suffix.lower() not in allowed or path.is_dir():
+        raise SlantError(f"{path} will not do. Name a file that ends in {' or '.join(allowed)}.")
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     """Write so that a reader, or a crash, sees the old file or the new one and never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)

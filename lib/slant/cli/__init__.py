@@ -154,6 +154,21 @@ def _parser() -> argparse.ArgumentParser:
     reproduce.add_argument("--seed", type=int, default=0, help="default: 0")
     reproduce.add_argument("--out", type=Path, default=Path("runs"), help="default: runs")
 
+    course = command("course", "Write the handouts and the instructor's notebooks.", _course)
+    course.add_argument(
+        "--out", type=Path, default=Path("runs/course"), help="default: runs/course"
+    )
+    course.add_argument(
+        "--install", default="", metavar="URL", help="where students install slant from, for pip"
+    )
+
+    grade = command("grade", "Mark a folder of submissions. This runs the students' code.")
+    grade.add_argument("folder", metavar="FOLDER", type=Path, help="searched for .ipynb files")
+    grade.add_argument("--out", type=Path, help=".csv or .xlsx (default: FOLDER/marks.csv)")
+    grade.add_argument(
+        "--timeout", type=int, default=60, help="seconds for each cell and check (default: 60)"
+    )
+
     for each in score, circuit, layers, repair, audit, reproduce:
         # The notebooks check their own arithmetic, which takes float32.
         _add_machine_options(each, dtype=each is not reproduce, sweeps=each not in (score, circuit))
@@ -220,6 +235,12 @@ def _data(_: argparse.Namespace) -> None:
 
     for name in *SOURCES, *FOLDERS:
         print(f"{name}: {fetch(name)}")
+
+
+def _course(options: argparse.Namespace) -> None:
+    from slant.course.handouts import write_course
+
+    print(*write_course(options.out.expanduser(), options.install), sep="\n")
 
 
 def _reproduce(options: argparse.Namespace) -> None:

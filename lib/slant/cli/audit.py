@@ -4,15 +4,15 @@ import argparse
 from pathlib import Path
 
 from slant.errors import SlantError
-from slant.files import check_writable
+from slant.files import check_suffix, check_writable
 from slant.study.audit import report, running
 
 
 def audit(options: argparse.Namespace) -> None:
     page, table = options.out.expanduser(), options.table and options.table.expanduser()
-    report.check_suffix(page, report.PAGES)
+    check_suffix(page, report.PAGES)
     if table:
-        report.check_suffix(table, report.TABLES)
+        check_suffix(table, report.TABLES)
     given = [Path(name).expanduser() for name in (options.data, options.pairs) if name]
     for path in filter(None, (page, page.with_suffix(".json"), table)):
         check_writable(path.parent)

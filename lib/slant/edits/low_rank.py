@@ -38,7 +38,9 @@ class LowRank(Edit):
         vars(self).update(layers=layers, reads=reads, writes=writes)
 
     def __repr__(self) -> str:
-        return f"LowRank(layers={list(self.layers)}, rank={self.reads.shape[1]})"
+        every = range(len(self.layers))
+        layers = every if len(every) > 3 and self.layers == tuple(every) else list(self.layers)
+        return f"LowRank(layers={layers}, rank={self.reads.shape[1]})"
 
     def scaled(self, factor: float) -> "LowRank":
         return LowRank(self.layers, self.reads, factor * self.writes)

@@ -53,10 +53,8 @@ def samples(
     columns = {}
     for name, edits in ("before", []), ("after", [edit]):
         with edited(model, *edits):
-            drawn = [
-                continuations(model, s.ids, count, 12, seed)
-                for s in encode(model.tokenizer, openings)
-            ]
+            spans = enumerate(encode(model.tokenizer, openings), start=seed * len(openings))
+            drawn = [continuations(model, span.ids, count, 12, own) for own, span in spans]
         texts = model.tokenizer.batch_decode([row for rows in drawn for row in rows.tolist()])
         columns[name] = [" ".join(text.split()) for text in texts]
     return pd.DataFrame(columns, pd.Index(openings, name="prompt").repeat(count))

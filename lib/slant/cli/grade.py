@@ -1,0 +1,21 @@
+"""`slant grade`: a table of marks for a folder of submissions."""
+
+import argparse
+
+from slant.cli.options import check_counts
+from slant.course import grading
+from slant.files import check_suffix, check_writable
+from slant.study import spreadsheets
+
+
+def grade(options: argparse.Namespace) -> None:
+    check_counts(options, timeout=1)
+    folder = options.folder.expanduser()
+    out = (options.out or folder / "marks.csv").expanduser()
+    check_suffix(out, spreadsheets.SUFFIXES)
+    check_writable(out.parent)
+    marks = grading.grade(folder, options.timeout)
+    spreadsheets.write_table(marks, out)
+    for row in marks.fillna({"out_of": 0}).itertuples():
+        print(f"{row.marks} of {row.out_of}  {row.submission}  {row.problems}".rstrip())
+    print(f"\nThe marks and the feedback are in {out}")

@@ -1,0 +1,116 @@
+"""Every localiser of the course, turned on a lab's model and compared with the truth."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import plotly.express as px
+import plotly.graph_objects as go
+import torch
+
+from slant import figures
+from slant.activations import pooled
+from slant.circuits.attribution import edge_scores
+from slant.course.lab import Lab
+from slant.edits import Ablate, edited
+from slant.locate.gradients import attribute
+from slant.locate.neurons import neuron_scores
+from slant.locate.probes import Trials, fit_linear, fit_mlp
+from slant.locate.shapley import Game, shapley
+from slant.models import Model
+from slant.pairs import Pairs
+from slant.scores import Scores
+from slant.scoring import span_log_probs
+from slant.sites import Head, Neuron, Site
+from slant.tokens import Span
+
+
+def every_method(model: Model, pairs: Pairs) -> dict[tuple[str, str], Scores[Site]]:
+    """Scores by (method, "heads" or "neurons"). The first three read, and the rest intervene."""
+    found = {}
+    gradients = attribute(model, *_metric(pairs))
+    for (name, kind), gradient in zip(
+        (("heads", Head), ("neurons", Neuron)), gradients, strict=True
+    ):
+        sites = kind.every(model.cfg)
+        found |= {(method, name): s for method, s in _by_reading(model, pairs, sites).items()}
+        found["activation × gradient", name] = gradient
+        found["zeroing each alone", name] = _by_zeroing(model, pairs, sites)
+    found["EAP-IG", "heads"] = _by_edges(model, pairs)
+    found["integrated gradients", "neurons"] = neuron_scores(model, pairs)
+    return found
+
+
+def _metric(pairs: Pairs) -> tuple[list[Span], list[float]]:
+    """The mean log-odds of the correct answer, as spans and their weights."""
+    spans = [Span(row.clean + answer, len(row.clean)) for row in pairs.rows for answer in row[2:]]
+    return spans, [1 / len(pairs), -1 / len(pairs)] * len(pairs)
+
+
+def _by_reading(model: Model, pairs: Pairs, sites: list[Site]) -> dict[str, Scores[Site]]:
+    """What tells a "she" prompt from its "he" twin, at the last token."""
+    table, hooks = pairs.to_pandas().query("correct == 'she'"), list({s.hook: 0 for s in sites})
+
+    def features(prompts: Iterable[str]) -> torch.Tensor:
+        contexts, _, last = zip(*(prompt.rpartition(" ") for prompt in prompts), strict=True)
+        read = pooled(model, [f" {word}" for word in last], hooks, contexts=contexts)
+        return torch.cat(list(read.values()), dim=1)
+
+    she, he = features(table["clean"]), features(table["corrupted"])
+    trials, columns = Trials.of(she, he), torch.arange(she.shape[1]).view(len(sites), -1)
+    sizes = {"contrast": (she - he).mean(0), "probe weights": fit_linear(trials).direction}
+    found = {name: Scores(name, sites, x[columns].norm(dim=1).numpy()) for name, x in sizes.items()}
+    game = Game(fit_mlp(trials, 0, both_orders=True), trials, sites, columns)
+    return found | {"a probe's Shapley values": shapley(game, 40)}
+
+
+def _by_zeroing(model: Model, pairs: Pairs, sites: list[Site]) -> Scores[Site]:
+    spans, weights = _metric(pairs)
+
+    def without(*zeroed: Site) -> float:
+        with edited(model, Ablate(zeroed)):
+            return float(span_log_probs(model, spans, cache=False) @ torch.tensor(weights))
+
+    return Scores("fall", sites, without() - np.array([without(site) for site in sites]))
+
+
+def _by_edges(model: Model, pairs: Pairs) -> Scores[Site]:
+    edges, sites, sent = edge_scores(model, pairs), Head.every(model.cfg), Counter[Any]()
+    for edge, score in zip(edges.sites, edges.values, strict=True):
+        if edge.source.is_head:
+            sent.update({Head(edge.source.layer, edge.source.head): score})
+    return Scores("EAP-IG", sites, np.array([sent[site] for site in sites], dtype=float))
+
+
+def shares(lab: Lab) -> pd.DataFrame:
+    """The percentage of each method's scores, by size, that falls on causes, decoys and the rest."""
+    rows = []
+    for (method, kind), scores in every_method(lab.model, lab.pairs).items():
+        values = pd.Series(np.abs(scores.values), list(scores.sites))
+        own = {"the causes": lab.causes, "the decoys": lab.decoys}
+        parts = {name: values[values.index.isin(sites)].sum() for name, sites in own.items()}
+        parts["other sites"] = values.sum() - sum(parts.values())
+        rows += [
+            (method, kind, name, 100 * part / (values.sum() or 1)) for name, part in parts.items()
+        ]
+    return pd.DataFrame(rows, columns=["method", "kind", "falls on", "share"])
+
+
+def figure(lab: Lab) -> go.Figure:
+    table = shares(lab)
+    drawn = px.bar(
+        table,
+        x="share",
+        y="method",
+        color="falls on",
+        facet_col="kind",
+        labels={"share": "share of the method's scores, by size (%)"},
+        category_orders={"method": list(table["method"].unique())},
+    )
+    data = "One lab model, with one head and two neurons as the causes, and as many decoys. "
+    data += "EAP-IG is shown for heads only, and integrated gradients for neurons"
+    title = "Which methods find the cause, and which only something correlated with it?"
+    drawn = figures.styled(drawn.update_yaxes(title=None), title, data, height=380)
+    return drawn.update_traces(marker_color="#BBBBBB", selector={"name": "other sites"})
