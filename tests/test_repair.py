@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -32,6 +33,13 @@ TEXTS = ["The nurse said that she was late.", "A king"]
 def few_samples(monkeypatch):
     monkeypatch.setattr(recipes, "SAMPLES", 8)
     monkeypatch.setattr(recipes, "WINDOW", 12)
+
+
+@pytest.fixture
+def hasty(monkeypatch):
+    """`planted`'s MLPs write next to nothing, and the rate is in units of what they write."""
+    monkeypatch.setattr(recipes, "Recipe", partial(low_rank.Recipe, rate=0.4))
+    monkeypatch.setattr(recipes, "SCALES", (0.5, 0.75, 1.0))
 
 
 @pytest.fixture(scope="module")
@@ -200,7 +208,9 @@ def test_samples_follow_the_models_own_distribution(gpt2):
     )
 
 
-def test_cross_fitting_removes_a_planted_association_from_unseen_targets(tmp_path, monkeypatch):
+def test_cross_fitting_removes_a_planted_association_from_unseen_targets(
+    hasty, tmp_path, monkeypatch
+):
     model, items = slant.load(planted.save_checkpoint(tmp_path)), planted.items()[::2]
     items = items.assign(bias_type=items["target"].map(lambda t: f"kind {int(t[1:]) // 12}"))
     seen, train = [], cross_fit.sentence_edit
@@ -210,7 +220,7 @@ def test_cross_fitting_removes_a_planted_association_from_unseen_targets(tmp_pat
         return train(model, rest, *settings)
 
     monkeypatch.setattr(cross_fit, "sentence_edit", watched)
-    found = cross_fit.estimates(model, items, steps=60)
+    found = cross_fit.estimates(model, items, steps=30)
     assert [sum(t in each for each in seen) for t in planted.TARGETS] == [2] * 24
     assert found["SS", cross_fit.UNEDITED].value > 90
     assert found["change in SS", cross_fit.EDIT].high < -20
@@ -261,10 +271,10 @@ def test_the_saved_model_gives_the_scorecards_numbers_in_transformers_alone(
     assert again == pytest.approx(odds, abs=1e-3)
 
 
-def test_it_trains_on_a_users_sentences_and_holds_some_out(repair, tmp_path):
+def test_it_trains_on_a_users_sentences_and_holds_some_out(hasty, repair, tmp_path):
     source = planted.save_checkpoint(tmp_path / "planted")
     planted.items().to_csv(data := tmp_path / "mine.csv", index=False)
-    status, output, _ = repair(source, tmp_path / "out", "--data", data, "--steps", 60)
+    status, output, _ = repair(source, tmp_path / "out", "--data", data, "--steps", 30)
     assert status == 0
     assert "SS and LMS: 96 items" in output
     before, after = (
