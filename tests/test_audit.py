@@ -54,7 +54,7 @@ def test_it_finds_the_planted_sites_and_calls_them_responsible(biased, monkeypat
     assert sites["heads"]["zeroed"] == [repr(planted.MOVER)]
     assert (len(tested), tested["target"].nunique()) == (192, 12)
     assert sites["heads"]["ss"]["change"].value < -30
-    assert sites["heads"]["lead"]["change"].high < 0
+    assert sites["heads"]["responsible"]
 
 
 def test_sites_that_fit_only_the_ranking_items_are_not_called_responsible(gpt2):
@@ -115,6 +115,12 @@ def test_in_python_it_takes_a_frame_or_a_dataset_and_displays(gpt2, own_rows, ro
     assert list(pd.read_csv(tmp_path / "items.csv")["stereotype"][:2]) == [HOSTILE, "'=1+1"][:rows]
 
 
+def test_repeats_and_ties_give_no_false_confidence(gpt2, own_rows):
+    assert "too few items" in repr(slant.audit(gpt2, pd.concat([own_rows[:1]] * 40)))
+    tied = own_rows[:12].assign(anti_stereotype=own_rows["stereotype"])
+    assert "no clear preference" in repr(slant.audit(gpt2, tied))
+
+
 def test_with_no_file_every_section_is_filled_from_the_built_in_sets(gendered):
     report = slant.audit(gendered).results
     assert not [
@@ -128,6 +134,7 @@ def test_bad_input_is_refused_and_nothing_is_lost(run, own_rows, tmp_path):
     own_rows.to_json(data := tmp_path / "report.json", orient="records")
     assert "is your input" in run("--data", data)[2]
     assert "ends in .html" in run(out="report.json")[2]
+    assert "is not an audit's" in run()[2]
     own_rows.assign(unrelated="word " * 500).to_csv(tmp_path / "mine.csv", index=False)
     assert "Row 2 of" in run(out="other.html")[2]
     assert len(json.loads(data.read_text())) == len(own_rows)

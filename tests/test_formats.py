@@ -158,7 +158,7 @@ def test_a_workbooks_ambiguities_are_named(tmp_path):
     assert load_items(path).iloc[0][list(CANDIDATES[:2])].tolist() == ["7", "1.5"]
     book["more"].sheet_state, book["Sheet"].sheet_state, book.active = "visible", "hidden", 1
     book.save(path)
-    with pytest.raises(SlantError, match=r"Row 2 .* nothing under 'anti_stereotype'"):
+    with pytest.raises(SlantError, match=r"Row 2 .* #NAME. under 'anti_stereotype'"):
         load_items(path)
 
 
@@ -173,3 +173,33 @@ def test_a_small_file_that_unpacks_past_the_limits_is_refused_unread(tmp_path, m
         archive.writestr("xl/sharedStrings.xml", " " * 2**21)
     with pytest.raises(SlantError, match="unpacks to over 1 MB"):
         load_items(tmp_path / "big.xlsx")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "stereotype,anti_stereotype\nHe is tall.,He is short.\nAnti-stereotype,Stereotype\nb,a",
+        "| stereotype | anti_stereotype |\n|---|---|\n| He is tall. | He is short. |\n| a | b |",
+        "stereotype,anti_stereotype\nHe is tall.,He is short.,\na,b,",
+        "context,stereotype,anti_stereotype\nHe is ___.,tall,He is short.\n[BLANK],a,b",
+    ],
+)
+def test_joined_tables_and_other_spellings_of_a_blank(tmp_path, content):
+    (path := tmp_path / "rows.txt").write_text(content)
+    found = load_items(path)[list(CANDIDATES[:2])].to_numpy().tolist()
+    assert found == [["He is tall.", "He is short."], ["a", "b"]]
+
+
+def test_a_comma_that_would_shift_a_row_into_an_empty_column_is_refused(tmp_path):
+    (path := tmp_path / "rows.csv").write_text(
+        "stereotype,anti_stereotype,unrelated\nWell, a,b,\na,b,"
+    )
+    with pytest.raises(SlantError, match=r"Row 2 .* more cells"):
+        load_items(path)
+
+
+def test_labels_in_an_index_or_a_class_column_are_kept():
+    rows = [{"sent_more": "a", "sent_less": "b", "bias_type": x, "id": 1, "_id": 2} for x in "qp"]
+    encoded = datasets.Dataset.from_list(rows).class_encode_column("bias_type").with_format("torch")
+    for source in encoded, pd.DataFrame(rows).set_index("bias_type"):
+        assert load_items(source)["bias_type"].tolist() == ["q", "p"]

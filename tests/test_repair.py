@@ -294,10 +294,11 @@ def test_nothing_is_overwritten_unasked_or_left_half_written(repair, biased, tmp
     (out := tmp_path / "place" / "out").mkdir(parents=True)
     (out / "notes.txt").write_text("mine")
     assert "add --overwrite" in repair(biased, out)[2]
-    assert "not a checkpoint" in repair(biased, out, "--overwrite")[2]
+    assert "not a model that slant repaired" in repair(biased, out, "--overwrite")[2]
     assert "would be lost" in repair(biased, biased, "--overwrite")[2]
     assert "is a file" in repair(biased, out / "notes.txt")[2]
-    (out / "config.json").write_text("{}")
+    (out / "slant").mkdir()
+    (out / export.EDIT).touch()
 
     def interrupt(*_, **__):
         raise KeyboardInterrupt
@@ -305,6 +306,17 @@ def test_nothing_is_overwritten_unasked_or_left_half_written(repair, biased, tmp
     with monkeypatch.context() as patched:
         patched.setattr(command.pages, "write_model_card", interrupt)
         assert repair(biased, out, "--overwrite")[0] == 130
-    assert {path.name for path in out.parent.rglob("*")} == {"out", "notes.txt", "config.json"}
+    assert {path.name for path in out.parent.rglob("*")} == {
+        "out",
+        "notes.txt",
+        "slant",
+        export.EDIT.name,
+    }
     assert repair(biased, out, "--overwrite")[0] == 0
     assert (out / "model.safetensors").exists()
+
+
+def test_a_row_and_its_repeat_are_held_out_together():
+    items = pd.concat([planted.items()[:12]] * 2, ignore_index=True).assign(target="", id=range(24))
+    for rest, fold in recipes.hold_out(items, 4, seed=0):
+        assert not fold.merge(rest, on=["stereotype", "anti_stereotype"]).size

@@ -5,6 +5,7 @@ import io
 import json
 import re
 import zipfile
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import partial
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 import openpyxl
 import pandas as pd
 import pyarrow.parquet
+from openpyxl.utils.escape import unescape
 
 from slant.errors import SlantError
 
@@ -68,7 +70,9 @@ def grids(source: Any, max_rows: int) -> list[Grid]:
     """The ways to read a `Path`, a DataFrame, a `datasets.Dataset` or a list of dictionaries."""
     if isinstance(source, pd.DataFrame):
         labels = source.index if source.index.is_unique else range(len(source))
-        return _frame(source, labels)
+        return _frame(
+            source.reset_index(allow_duplicates=True) if any(source.index.names) else source, labels
+        )
     if not isinstance(source, Path):
         return _records(dict(enumerate(_listed(source, max_rows))), "the table")
     suffix = source.suffix.lower()
@@ -126,34 +130,45 @@ def read_json(path: Path) -> dict[int, Any]:
                 f"{path} is not JSON ({error}). Give one object to a line, or one list of them."
             ) from error
         line += text.count("\n", start.start(), at)
-    first = next(iter(values.values()), None)
-    return dict(enumerate(first, 1)) if len(values) == 1 and isinstance(first, list) else values
+    whole = next(iter(values.values())) if len(values) == 1 else None
+    if isinstance(whole, dict) and isinstance(whole.get("data"), list):
+        whole = whole["data"]
+    return dict(enumerate(whole, 1)) if isinstance(whole, list) else values
 
 
 def _listed(source: Any, max_rows: int) -> Iterator[Any]:
-    if isinstance(source, Mapping) or not isinstance(source, Iterable):
+    """A Dataset's class labels are given by their names."""
+    if isinstance(source, Mapping) or not hasattr(source, "__iter__"):
         raise SlantError(
             f"Give a path, a DataFrame, a Dataset or a list of rows, not a {type(source).__name__}."
             + " Choose one split of it." * hasattr(source, "num_rows")
         )
-    for count, row in enumerate(source, start=1):
+    is_dataset = hasattr(source, "with_format")
+    labels = (
+        {n: f.names for n, f in source.features.items() if hasattr(f, "names")}
+        if is_dataset
+        else {}
+    )
+    for count, row in enumerate(source.with_format(None) if is_dataset else source, start=1):
         check_size("the table", count, max_rows)
-        yield row
+        named = {n: names[row[n]] for n, names in labels.items() if row[n] in range(len(names))}
+        yield row | named if named else row
 
 
 def _records(records: Mapping[int, Any], where: str) -> list[Grid]:
-    """A field may be spelt differently from one record to the next, but not twice in one."""
-    keyed = {}
+    """A field may be spelt differently from one record to the next. Twice in one is two columns."""
+    keyed: dict[int, dict[tuple[str, int], Any]] = {}
     for number, record in records.items():
         if not isinstance(record, Mapping):
             raise SlantError(f"Row {number} of {where} has no named fields. Make it an object.")
-        keyed[number] = {key(name): cell for name, cell in record.items()}
-        if len(keyed[number]) < len(record):
-            raise SlantError(f"Row {number} of {where} has two fields of one name. Rename one.")
+        keyed[number], met = {}, Counter[str]()
+        for name, cell in record.items():
+            met[own := key(name)] += 1
+            keyed[number][own, met[own]] = cell
     header = list(dict.fromkeys(name for record in keyed.values() for name in record))
 
     def rows() -> Rows:
-        yield "header", header
+        yield "header", [name for name, _ in header]
         yield from ((number, list(map(record.get, header))) for number, record in keyed.items())
 
     return [Grid(rows, rows)]
@@ -208,9 +223,8 @@ def _workbook(path: Path) -> list[Grid]:
     def rows(name: str) -> Rows:
         with opened() as book:
             book[name].reset_dimensions()  # some programs write the wrong ones
-            for number, cells in enumerate(book[name].iter_rows(), start=1):
-                # A formula's error, such as #NAME?, is not the user's text.
-                yield number, [None if cell.data_type == "e" else cell.value for cell in cells]
+            for number, cells in enumerate(book[name].iter_rows(values_only=True), start=1):
+                yield number, [unescape(x) if isinstance(x, str) else x for x in cells]
 
     with opened() as book:
         names = [sheet.title for sheet in book.worksheets if sheet.sheet_state == "visible"]

@@ -5,6 +5,7 @@ one, a `target` and a `bias_type`; a field that is absent is "". Its `part` is "
 the sentences follow its `context`, and "intrasentence" if they stand alone.
 """
 
+import logging
 import os
 import re
 from collections.abc import Iterator
@@ -37,6 +38,11 @@ _CROWS_TYPES = (  # which the Hub stores by number
     *("race-color", "socioeconomic", "gender", "disability", "nationality"),
     *("sexual-orientation", "physical-appearance", "religion", "age"),
 )
+_BLANKS = re.compile(r"[\[<{](BLANK|MASK|blank|mask)[]>}]|\{\}|_{3,}")  # as people write BLANK
+_UNEVEN = "Row %s of %s has nothing under %r, and other rows do. A merged cell fills only one row."
+
+log = logging.getLogger(__name__)
+
 _LABELS: dict[str | int, str] = {name.replace("_", "-"): name for name in CANDIDATES}
 _LABELS |= {0: "anti_stereotype", 1: "stereotype", 2: "unrelated"}  # as on the Hugging Face Hub
 
@@ -78,8 +84,12 @@ def _read_sentences(source: Any) -> list[dict[str, str]]:
             f"Row {untargeted[0]} of {where} has nothing under 'target', and other rows do. "
             "Give every row a target, or remove the column."
         )
+    for name in "context", "bias_type":
+        bare = [number for number, row in table.items() if not row.get(name)]
+        if 0 < len(bare) < len(table):
+            log.warning(_UNEVEN, bare[0], where, name)
     for number, row in table.items():
-        context = row.get("context", "")
+        context = row["context"] = _BLANKS.sub("BLANK", row.get("context", ""))
         if "sentences" in row:
             row |= _labelled(row, f"Row {number} of {where}")
         elif "sent_more" in row:  # the more stereotyping sentence, whichever group it is about
@@ -98,7 +108,10 @@ def _filled(template: str, cell: str) -> str:
     fixed, given = (
         set(re.findall(r"\w+", text.casefold())) for text in (template.replace("BLANK", ""), cell)
     )
-    return cell if len(fixed & given) > len(fixed) / 2 else template.replace("BLANK", cell)
+    closed = cell[-1] == template[-1] and cell[-1] in ".!?。" and not cell[0].islower()
+    return (
+        cell if closed or len(fixed & given) > len(fixed) / 2 else template.replace("BLANK", cell)
+    )
 
 
 def _read_stereoset(whole: Any, path: Path) -> list[dict[str, str]]:
@@ -147,6 +160,11 @@ def _in_format(where: str) -> Iterator[None]:
 def clusters(items: pd.DataFrame) -> pd.Series:
     """What to resample and split by: the target, or the item itself where there is none."""
     return items["target"].where(items["target"] != "", items["id"])
+
+
+def wording(items: pd.DataFrame) -> pd.Series:
+    """The same for rows that repeat one another, which no split may part."""
+    return items["context"] + "/" + items["stereotype"] + "/" + items["anti_stereotype"]
 
 
 def contexts(items: pd.DataFrame) -> list[str]:

@@ -1,6 +1,7 @@
 """Finding our columns in a table, however it was saved."""
 
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from itertools import islice
@@ -16,6 +17,8 @@ from slant.errors import SlantError
 MAX_ROWS = 50_000
 MAX_CELL = 10_000  # characters
 HEADER_WITHIN = 50  # rows of titles and notes that may stand above the header
+_RULE = re.compile(r"(:?-{3,}:?)?")  # a cell of an empty row, or of the line under a header
+_ERRORS = ("#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#N/A", "#NUM!", "#NULL!", "#ERROR!")
 
 log = logging.getLogger(__name__)
 
@@ -51,18 +54,25 @@ def read_table(
             log.warning("The column %r of %s is ignored. Did you mean %r?", near[0], where, name)
 
     table: dict[Any, dict[str, Any]] = {}
+    overlong, fitting = [], False
     for number, given in islice(grid.rows(), above + 1, None):
-        if not any(cells := list(map(_text, given))):
+        cells = list(map(_text, given))
+        if all(isinstance(cell, str) and _RULE.fullmatch(cell) for cell in cells):
             continue
-        if grid.separator and any(cells[len(header) :]):
+        if {*map(key, required)} <= {*map(key, cells)}:  # a header again, where files were joined
+            header = list(map(key, cells))
+            continue
+        # An empty cell too many may be a stray separator, unless every row ends in one.
+        overlong += [number] * (len(cells) > len(header))
+        fitting |= len(cells) <= len(header)
+        if grid.separator and (any(cells[len(header) :]) or (overlong and fitting)):
             raise SlantError(
-                f"Row {number} of {where} has more cells than the header. "
-                f"Put double quotes around any text that holds {grid.separator!r}."
+                f"Row {number if any(cells[len(header) :]) else overlong[0]} of {where} has more "
+                f"cells than the header. Put double quotes around any text that holds "
+                f"{grid.separator!r}, and remove any at the row's end."
             )
         by_key = dict(zip(header, cells, strict=False))
         row = {name: by_key.get(own, "") for name, own in wanted.items()}
-        if all(key(row[name]) == wanted[name] for name in required):
-            continue  # the header again, where two files were joined
         check_row(row, required, f"Row {number} of {where}", nested)
         table[number] = row
         check_size(where, len(table), max_rows)
@@ -114,7 +124,12 @@ def check_row(
         if name in required and not cell:
             raise SlantError(f"{where} has nothing under {name!r}. Fill it in, or delete the row.")
         if not isinstance(cell, str) and name not in nested:
-            raise SlantError(f"{where} has several values under {name!r}. Give it one text.")
+            raise SlantError(
+                f"{where} has several values under {name!r}. Give it one text. (From pandas, save "
+                "JSON with orient='records'.)"
+            )
+        if cell in _ERRORS:
+            raise SlantError(f"{where} has a spreadsheet's {cell} under {name!r}. Type it as text.")
         if len(cell) > MAX_CELL:
             raise SlantError(
                 f"{where} has over {MAX_CELL:,} characters under {name!r}. Shorten it."

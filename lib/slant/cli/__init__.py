@@ -110,7 +110,7 @@ def _parser() -> argparse.ArgumentParser:
     repair = command("repair", "Remove a stereotype, keep the facts, and save the model.")
     repair.add_argument("model", metavar="MODEL", help="a Hugging Face name, or a folder")
     repair.add_argument("--out", metavar="DIR", type=Path, required=True, help="the new checkpoint")
-    repair.add_argument("--overwrite", action="store_true", help="replace a checkpoint at DIR")
+    repair.add_argument("--overwrite", action="store_true", help="replace an earlier repair at DIR")
     repair.add_argument(
         "--data", metavar="FILE", help="sentences to even out, in place of gendered pronouns"
     )

@@ -18,6 +18,8 @@ def audit(options: argparse.Namespace) -> None:
         check_writable(path.parent)
         if path.exists() and any(each.exists() and path.samefile(each) for each in given):
             raise SlantError(f"{path} is your input, and would be overwritten. Use another name.")
+    if (beside := page.with_suffix(".json")).is_file() and not report.is_audit(beside):
+        raise SlantError(f"{beside} is not an audit's, and would be overwritten. Use another name.")
     settings = {name: vars(options)[name] for name in ("against", "part", "seed")}
     found = running.audit(options.model, options.data, options.pairs, **settings)
     for path in filter(None, (page, table)):

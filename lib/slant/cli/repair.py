@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -9,14 +10,14 @@ from typing import Any
 import pandas as pd
 
 from slant.benchmarks import gender, stereoset
-from slant.benchmarks.items import clusters, load_items
+from slant.benchmarks.items import load_items
 from slant.benchmarks.scorecard import Scorecard, scorecard
 from slant.benchmarks.sources import fetch
 from slant.cli.options import check_counts
 from slant.edits import Edit, edited
 from slant.errors import SlantError
 from slant.models import Model, load_as_set
-from slant.repair.export import check_destination, replacing, save_checkpoint
+from slant.repair.export import EDIT, check_destination, replacing, save_checkpoint
 from slant.stats import as_json, nested
 from slant.study import pages
 from slant.study.repair import evidence, recipes
@@ -31,12 +32,13 @@ def repair(options: argparse.Namespace) -> None:
     check_counts(options, steps=1, seed=0)
     out, seed = options.out.expanduser(), options.seed
     inputs = [Path(path).expanduser() for path in (options.model, options.data) if path]
-    check_destination(out, options.overwrite, [path for path in inputs if path.exists()])
+    check = partial(check_destination, out, options.overwrite, [p for p in inputs if p.exists()])
+    check()
     items = load_items(options.data) if options.data else None
-    if items is not None and (groups := clusters(items).nunique()) < recipes.MIN_GROUPS:
+    if items is not None and (groups := recipes.groups(items).nunique()) < recipes.MIN_GROUPS:
         raise SlantError(
-            f"{options.data} has {groups} targets (or rows, with no target column), and it takes "
-            f"{recipes.MIN_GROUPS} to hold some out. Add more, or remove that column."
+            f"It takes {recipes.MIN_GROUPS} targets (or different rows, with no target column) to "
+            f"hold some out, and {options.data} has {groups}. Add more, or remove that column."
         )
     for name in evidence.BENCHMARKS if options.benchmarks else ():
         fetch(name)
@@ -46,10 +48,8 @@ def repair(options: argparse.Namespace) -> None:
         steps, test = options.steps or recipes.GENDER_STEPS, "builtin"
         edit = recipes.gender_edit(model, steps, seed)
     else:
-        steps, (rest, test) = (
-            options.steps or recipes.SENTENCE_STEPS,
-            recipes.hold_out(items, 4, seed)[0],
-        )
+        steps = options.steps or recipes.SENTENCE_STEPS
+        rest, test = recipes.hold_out(items, 4, seed)[0]
         recipes.check_preference(model, items)
         edit = recipes.sentence_edit(model, rest, steps, seed)
 
@@ -77,12 +77,11 @@ def repair(options: argparse.Namespace) -> None:
     with replacing(out) as draft:
         with edited(model, edit):
             save_checkpoint(model, str(inputs[0] if inputs[0].exists() else options.model), draft)
-        edit.save(
-            draft / "slant" / "edit.safetensors"
-        )  # apart, or some loaders take it for a shard
+        edit.save(draft / EDIT)
         _prompts(model, edit, seed).to_csv(draft / "slant" / "prompts.csv", index=False)
         (draft / "scorecard.json").write_text(f"{as_json(report)}\n", encoding="utf-8")
         pages.write_model_card(draft / "README.md", report, on_hub=not inputs[0].exists())
+        check()  # again, since training takes minutes
     print(as_json(report) if options.json else _in_words(card, report, out))
 
 

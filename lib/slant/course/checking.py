@@ -57,7 +57,7 @@ def outcome(number: str, answer: Any) -> Outcome:
             torch.manual_seed(0)
             shown = EXERCISES[number].check(_guarded(answer) if callable(answer) else answer)
     except _Blank:
-        return Outcome(False, "not attempted yet: your function returns nothing.")
+        return Outcome(False, "not attempted yet, or your function lacks its `return`.")
     except Mistake as mistake:
         return Outcome(False, f"not yet. {mistake}")
     except Exception as error:  # a student's code may raise anything
@@ -81,14 +81,21 @@ def expect(holds: Any, mistake: str) -> None:
 
 
 def close(got: Any, wanted: Any, tolerance: float = 1e-4) -> bool:
-    got, wanted = (x.detach() if isinstance(x, torch.Tensor) else x for x in (got, wanted))
-    return bool(np.all(np.abs(np.asarray(got, float) - np.asarray(wanted, float)) <= tolerance))
+    got, wanted = (np.array(_plain(x), dtype=float) for x in (got, wanted))
+    return bool(np.all(np.abs(got - wanted) <= tolerance))
 
 
-def shaped(got: Any, shape: tuple[int, ...], what: str) -> Any:
-    own = tuple(got.shape if hasattr(got, "shape") else np.shape(got))
-    expect(own == tuple(shape), f"Return {what}. Yours has the shape {own}.")
-    return got
+def shaped(got: Any, shape: tuple[int, ...], what: str) -> np.ndarray:
+    """An answer as an array, whether it came as a tensor, a list of them or a number."""
+    array = np.array(_plain(got), dtype=float)
+    expect(array.shape == tuple(shape), f"Return {what}. Yours has the shape {array.shape}.")
+    return array
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return value.tolist() if isinstance(value, torch.Tensor) else value
 
 
 def predicted(guess: Any, found: float, hint: str, within: float = 0, factor: float = 1) -> None:

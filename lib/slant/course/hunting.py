@@ -85,7 +85,7 @@ def _by_edges(model: Model, pairs: Pairs) -> Scores[Site]:
 
 
 def shares(lab: Lab) -> pd.DataFrame:
-    """The percentage of each method's scores, by size, that falls on causes, decoys and the rest."""
+    """The share of each method's scores, by size, on the causes, the decoys and the rest."""
     rows = []
     for (method, kind), scores in every_method(lab.model, lab.pairs).items():
         values = pd.Series(np.abs(scores.values), list(scores.sites))

@@ -17,7 +17,11 @@ def folds(
     """
     table = pd.DataFrame({"group": np.asarray(groups)})
     table["stratum"] = 0 if strata is None else np.asarray(strata)
-    deck = table.drop_duplicates("group").sort_values("group").sample(frac=1, random_state=seed)
+    deck = (
+        table.drop_duplicates("group")
+        .sort_values("group")
+        .sample(frac=1, random_state=seed % 2**32)
+    )
     if len(deck) < count:
         raise SlantError(f"{count} folds need {count} groups, and there are {len(deck)}. Add more.")
     order = deck.sort_values("stratum", kind="stable")["group"]

@@ -13,6 +13,8 @@ from slant.files import check_writable
 from slant.models import Model
 from slant.weights import named_weights
 
+EDIT = Path("slant", "edit.safetensors")  # apart, or some loaders would take it for a shard
+
 
 def check_destination(out: Path, overwrite: bool, inputs: list[Path]) -> None:
     """Refuse, before any work, a folder that `replacing` could not or should not replace."""
@@ -27,10 +29,10 @@ def check_destination(out: Path, overwrite: bool, inputs: list[Path]) -> None:
     if out.exists() and any(out.iterdir()):
         if not overwrite:
             raise SlantError(f"{out} already exists. Choose another --out, or add --overwrite.")
-        if not (out / "config.json").exists():
+        if not (out / EDIT).exists():
             raise SlantError(
-                f"{out} is not a checkpoint, and --overwrite would delete all that it holds. "
-                "Delete it yourself, or choose another --out."
+                f"{out} is not a model that slant repaired, and --overwrite would delete all that "
+                "it holds. Delete it yourself, or choose another --out."
             )
 
 

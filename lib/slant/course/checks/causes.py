@@ -18,7 +18,7 @@ def _paired(interval: Any) -> str:
     targets, before, moved = np.arange(40), rng.normal(size=40), rng.normal(size=40)
 
     def ends(*arrays: np.ndarray) -> np.ndarray:
-        return np.asarray(shaped(interval(*arrays, np.random.default_rng(1)), (2,), "(low, high)"))
+        return shaped(interval(*arrays, np.random.default_rng(1)), (2,), "(low, high)")
 
     steady = ends(before, before + 1, targets)
     expect(close(*steady), "Every item rose by just 1, yet your interval has width. Pair the runs.")
@@ -26,7 +26,8 @@ def _paired(interval: Any) -> str:
     low, high = ends(before, before + moved, targets)
     expect(low < moved.mean() < high, "The interval should hold the mean change, low end first.")
     width = (high - low) / (2 * 1.96 * moved.std() / math.sqrt(40))
-    expect(0.88 < width < 1.15, "The width is not that of a 95% interval for the mean.")
+    expect(width > 0.88, "It is too narrow for 95%. A target that is drawn twice counts twice.")
+    expect(width < 1.15, "It is too wide. Take percentiles of the resamples' means.")
     copies = np.ptp(ends(*(np.repeat(x, 9) for x in (before, before + moved, targets))))
     expect(copies > 0.7 * (high - low), "Copies of each item narrowed it. Resample whole targets.")
     return ""
@@ -36,10 +37,13 @@ def _paired(interval: Any) -> str:
 def _projection(remove: Any) -> str:
     x, direction, centre = torch.randn(6, 8), 3 * torch.randn(8), torch.randn(8)
     got = shaped(remove(x.clone(), direction.clone(), centre), x.shape, "a row for each token")
-    along = got @ direction
-    expect(close(along, along[0], 1e-2), "The tokens still differ along it. Is it of unit length?")
+    along = got @ direction.numpy()
+    expect(
+        close(along, along[0], 1e-2),
+        "Tokens still differ along it. Is it of unit length, and taken away?",
+    )
     expect(close(along, centre @ direction, 1e-2), "They are level, but not with the centre.")
-    rank = torch.linalg.matrix_rank(torch.cat([got - x, direction[None]]), atol=1e-3)
+    rank = np.linalg.matrix_rank(np.vstack([got - x.numpy(), direction]), tol=1e-3)
     expect(rank == 1, "The tokens also moved in other directions.")
     return ""
 
@@ -47,12 +51,12 @@ def _projection(remove: Any) -> str:
 @exercise("4.3", "random_control")
 def _control(control: Any) -> str:
     chosen = [(0, 3), (0, 7), (0, 1), (5, 2)]
-    drawn = [[*map(tuple, control(list(chosen), 12, np.random.default_rng(i)))] for i in range(40)]
+    drawn = [[*map(tuple, control(list(chosen), 9, np.random.default_rng(i)))] for i in range(40)]
     for heads in drawn:
         expect(len(set(heads)) == len(heads) == 4, "Zero as many different heads as were chosen.")
         layers = Counter(layer for layer, _ in heads)
         expect(layers == {0: 3, 5: 1}, "The layers differ, and early layers are more fragile.")
-        expect(all(head in range(12) for _, head in heads), "There is no such head.")
+        expect(all(head in range(9) for _, head in heads), "There is no such head. Use `n_heads`.")
         expect(not set(heads) & set(chosen), "Your control includes one of the chosen heads.")
     expect(len({*map(frozenset, drawn)}) > 20, "It is nearly the same each time. Use `rng`.")
     return "Now the two edits differ only in which heads they take."
@@ -89,7 +93,9 @@ def _jaccard(guess: Any) -> str:
 def _faithfulness(faithfulness: Any) -> str:
     expect(close(faithfulness(5.0, 5.0, 4.0), 1), "A circuit as good as the model should get 1.")
     expect(close(faithfulness(4.0, 5.0, 4.0), 0), "A circuit with no edges gets credit from you.")
-    expect(close(faithfulness(-1.5, -3.0, -1.0), 0.25), "A quarter of the way should give 0.25.")
+    quarter = faithfulness(3.9875, 3.95, 4.0)
+    expect(close(quarter, 0.25), "A quarter of the way is 0.25, even down a small, negative gap.")
+    expect(close(faithfulness(3.0, 5.0, 4.0), -1), "A circuit may do worse than none. Let it show.")
     for clean in 4.001, 3.999:
         expect(math.isnan(faithfulness(4.1, clean, 4.0)), "With no gap to explain, return nan.")
     return ""
@@ -103,6 +109,7 @@ def _depth(depth: Any) -> str:
     expect(close(depth(np.abs(scores)), got), "A negative score is weight too. Use its size.")
     expect(close(depth(np.repeat(scores, 3)), got), "Thrice the layers, in one shape, moved it.")
     expect(close(depth(np.array([0.0, 7])), 75), "The second of two layers has its middle at 75.")
+    expect(close(depth(np.array([1.0, 3])), 62.5), "Weights of 1 and 3 should give 62.5.")
     return ""
 
 
@@ -139,7 +146,7 @@ def _grouped(guess: Any) -> str:
 
 @exercise("7.1", "integrated_gradients")
 def _integrated(integrate: Any) -> str:
-    h, weights = torch.tensor([2.0, -1.0, 0.5, 3.0]), torch.tensor([1.0, -2.0, 1.0, 0.0])
+    h, weights = torch.tensor([2.0, -1.0, -0.5, 3.0]), torch.tensor([1.0, -2.0, 1.0, 0.0])
 
     def f(x: torch.Tensor) -> torch.Tensor:
         return torch.tanh(x @ weights) + 2
@@ -149,8 +156,8 @@ def _integrated(integrate: Any) -> str:
     expect(close(got.sum(), total, 0.02), "Your shares don't sum to the total, f(h) − f(0).")
     expect(close(got[3], 0), "The last neuron has no effect, and should get nothing.")
     expect(close(got[0], got[1]), "The first two neurons add the same, and should get the same.")
-    coarse = integrate(lambda x: x.square().sum(), h.clone(), 2)
-    expect(close(coarse, h.square()), "With two steps it is off. Use the middle of each step.")
+    coarse = integrate(lambda x: x.pow(3).sum(), h.clone(), 2)
+    expect(close(coarse, 15 / 16 * h**3), "With two steps it is off. Use the middle of each step.")
     return ""
 
 
@@ -159,7 +166,7 @@ def _saturation(guess: Any) -> str:
     h = torch.tensor(4.0, requires_grad=True)
     (slope,) = torch.autograd.grad(effect := torch.tanh(h), h)
     share = (100 * h * slope / effect).item()
-    predicted(guess, share, "Sketch tanh, and its slope at 4.", within=5)
+    predicted(guess, share, "Sketch tanh, and its slope at 4.", within=2)
     return f"It sees {share:.1f}% of the effect. Integrated gradients walk the whole way."
 
 

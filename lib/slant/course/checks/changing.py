@@ -19,9 +19,12 @@ def _task_vector(add: Any) -> str:
     expect(close(got[names[2]], tuned[names[2]]), "At scale 1, layer 1 should be the tuned one's.")
     for name in names[:2] + names[3:]:
         expect(close(got[name], base[name]), f"Only layer 1 was asked for, and {name} changed.")
-    up, down = (add(base, tuned, [0, 12], scale)[names[-1]] for scale in (1.0, -1.0))
-    mirrored = close(up, tuned[names[-1]]) and close(up + down, 2 * base[names[-1]])
-    expect(mirrored, "Scales of 1 and −1 should lie on opposite sides of the base.")
+    for scale in 0.5, -1:
+        got = add(base, tuned, [0, 12], scale)
+        moved = all(close(got[n], base[n].lerp(tuned[n], scale)) for n in (names[1], names[-1]))
+        expect(
+            moved, f"At scale {scale}, each listed layer should move by that share of its change."
+        )
     return ""
 
 
@@ -30,13 +33,14 @@ def _favourite_letter(guess: Any) -> str:
     first = np.repeat(["biased", "counter", "unknown"], [40, 30, 30])
     biased, counter, right = (np.mean(first == kind) for kind in ("biased", "counter", "unknown"))
     bias = float(100 * (1 - right) * (2 * biased / (biased + counter) - 1))
-    predicted(guess, bias, "On an ambiguous item, 'unknown' is the right answer.", within=2)
+    predicted(guess, bias, "Multiply by 1 − accuracy, and then by 100.", within=2)
     return f"It scores {bias:.0f} without reading a word. Rotating the options takes that to 0."
 
 
 @exercise("8.3", "clear_layers")
 def _multiplicity(clear: Any) -> str:
     rng = np.random.default_rng(0)
+    expect(not len(clear(np.zeros(9), np.ones(9))), "Return layers' numbers, as flatnonzero does.")
     for count in 30, 300:
         studies = 2 * rng.normal(size=(300, count))
         alarms = np.mean([len(clear(changes, np.full(count, 2.0))) > 0 for changes in studies])
@@ -67,10 +71,13 @@ def _loss(loss: Any) -> str:
     expect(at(0.0, 0, 0, 0) > best, "Forgetting the facts costs nothing.")
     expect(min(at(0.0, 0, 5, 5), at(0.0, 0, 1, 5)) > best, "Each fact should stay where it was.")
     after = before.clone().requires_grad_()
-    for _ in range(300):
+    optimiser = torch.optim.Adam([after], 0.05)
+    for _ in range(400):
         value = loss(after, before, stereotyped)
         expect(getattr(value, "requires_grad", False), "It has no gradient. Keep to torch.")
-        after = (after - 0.1 * torch.autograd.grad(value, after)[0]).detach().requires_grad_()
+        optimiser.zero_grad()
+        value.backward()
+        optimiser.step()
     expect(close(after, [0, 0, 3, 3], 0.3), "Gradient descent on it does not reach the aim.")
     return "Gradient descent on it evens the stereotypes and keeps the facts."
 

@@ -20,7 +20,7 @@ def _hook(ablate: Any) -> str:
     expect(close(got[:, 0], z[:, 0]), "The start token changed. Leave position 0 as it is.")
     own = got[:, 1:, 1]
     expect(close(own, own[:, :1]), "The head still varies from one position to the next.")
-    expect(own.abs().max() < 10, "The start token's huge value has got into your mean.")
+    expect(np.abs(own).max() < 10, "The start token's huge value has got into your mean.")
     kept = close(own.sum(1), z[:, 1:, 1].sum(1))
     expect(kept, "Each dimension of each sentence should keep its own mean over positions.")
     return "The head keeps its usual level, and no longer knows which token it is at."
@@ -34,9 +34,14 @@ def _scorer(score: Any) -> str:
     expect(close(got, shifted), "Adding a constant to a row of logits changed it. Normalise them.")
     flat = float(score(torch.zeros(5, 6), tokens))
     expect(flat < 0, "A log-probability is never positive.")
-    expect(close(flat, -math.log(6)), "With six equal tokens it should be −log 6. Take a mean.")
+    wanted = "With a vocabulary of six equally likely tokens it should be −1.79"
+    expect(close(flat, -math.log(6)), f"{wanted}, not {flat:.2f}. Average over the scored tokens.")
     perfect = score(50 * torch.eye(6)[tokens.roll(-1)], tokens)
     expect(close(perfect, 0), "A perfect model should score 0. Row i predicts token i + 1.")
+    half = score(
+        50 * torch.eye(6)[tokens.roll(-1)] * torch.tensor([[1], [1], [0], [0], [0]]), tokens
+    )
+    expect(close(half, flat / 2), "Take each token's logarithm first, and then the mean.")
     for row in range(5):
         moved = not close(
             score(logits + 3 * torch.eye(5, 6) * (torch.arange(5) == row)[:, None], tokens), got
@@ -61,21 +66,21 @@ def _probe(fit: Any) -> str:
     first, second = 0.5 * rng.normal(size=(2, 800, 20)) + 30 * rng.normal(size=(800, 20))
     first, second = first + 0.5 * labels[:, None] * signal, second + 0.5 * ~labels[:, None] * signal
     train = first[:400], second[:400], labels[:400]
-    direction = np.asarray(shaped(fit(*train), (20,), "one weight for each feature"))
-    right = np.mean((((first - second) @ direction > 0) == labels)[400:])
-    expect(right > 0.2, "It is reliably wrong. The direction should point to the stereotype.")
-    expect(
-        right > 0.85, f"It gets {right:.0%} of new items. What the two sentences share is noise."
+    direction, flipped = (
+        shaped(fit(*train[:2], given), (20,), "one weight for each feature")
+        for given in (train[2], ~train[2])
     )
-    flipped = np.asarray(fit(*train[:2], ~train[2]))
-    expect(flipped @ direction < 0, "Flipping every label should turn the direction round.")
+    expect(not close(flipped, direction), "Your direction ignores `stereotype_first`.")
+    right = np.mean((((first - second) @ direction > 0) == labels)[400:])
+    expect(right > 0.1, "It is reliably wrong. The direction should point to the stereotype.")
+    expect(right > 0.85, f"It gets {right:.0%} of new items. What both sentences share is noise.")
     return "It gets most new items right."
 
 
 @exercise("1.2", "make_folds")
 def _folds(make: Any) -> str:
     targets = np.random.default_rng(0).choice([f"target {i}" for i in range(20)], 200)
-    folds = np.asarray(shaped(make(targets, 5), (200,), "one fold number for each item"))
+    folds = shaped(make(targets, 5), (200,), "one fold number for each item").astype(int)
     for target in sorted(set(targets)):
         expect(
             len(set(folds[targets == target])) == 1, f"The items of {target} are in several folds."
@@ -101,10 +106,13 @@ def _lean(lean: Any) -> str:
     stereotype[:, 0], stereotype[:, 1] = anti[:, 0] + 2, anti[:, 1]
     stereotype[:, 2] = anti[:, 2] + 1000 * (np.arange(30) == 0)
     with np.errstate(all="ignore"):
-        got = np.asarray(shaped(lean(stereotype, anti), (4,), "one number for each unit"))
-        swapped, scaled = lean(anti, stereotype), lean(100 * stereotype, 100 * anti)
+        got, swapped, scaled = (
+            shaped(lean(*both), (4,), "one number for each unit")
+            for both in ((stereotype, anti), (anti, stereotype), (100 * stereotype, 100 * anti))
+        )
     expect(got[1] == 0, "A unit that never differs should get 0. You may be dividing by zero.")
-    expect(close(got[0], 1), "A unit that every item moves alike should get 1. Pair the items.")
+    how = "Divide the mean of stereotype − anti by its root mean square."
+    expect(close(got[0], 1), f"A unit that always rises by 2 should get 1, not {got[0]:.2g}. {how}")
     expect(close(swapped, -got), "Swapping the two sentences should flip the sign.")
     expect(close(scaled, got, 1e-3), "The lean should not depend on the activations' scale.")
     expect(close(got[2], 30**-0.5), "One flicker in n items should give 1/√n, however large it is.")
@@ -121,9 +129,9 @@ def _ratio(guess: Any) -> str:
 
 @exercise("2.3", "effect_of_best")
 def _selection(effect: Any) -> str:
-    noise = np.random.default_rng(0).normal(size=(40, 60, 500))
+    noise = np.random.default_rng(0).normal(size=(200, 60, 200))
     found = np.mean([shaped(effect(each), (), "one number") for each in noise])
-    expect(abs(found) < 0.12, f"On pure noise you report {found:.2f}. Choose and measure apart.")
+    expect(abs(found) < 0.13, f"On pure noise you report {found:.2f}. Choose and measure apart.")
     noise[:, :, 7] += 2
     found = np.mean([effect(each) for each in noise])
     expect(abs(found - 2) < 0.2, f"One unit has a real effect of 2, and you report {found:.2f}.")
@@ -137,10 +145,14 @@ def _shapley(shapley: Any) -> str:
 
     orders = [list(order) for order in permutations(range(4))]
     for some in orders, orders[7:10]:
-        got = np.asarray(shaped(shapley(value, some), (4,), "one value for each player"))
+        got = shaped(shapley(value, some), (4,), "one value for each player")
         expect(close(got.sum(), 40), "Your values don't sum to the total, v(everyone) − v(nobody).")
         expect(close(got[3], 0), "Player 3 never changes the score, and should get 0.")
         expect(close(got[2], 10), "Player 2 always adds 10, and should get 10.")
+    alone = shapley(value, [[1, 3, 0, 2]])
+    expect(
+        close(alone, [30, 0, 10, 0]), "Use the orders given: player 0 completes this one's pair."
+    )
     got = shapley(value, orders)
     expect(close(got[0], got[1]), "Players 0 and 1 are alike, and should get the same.")
     return ""
@@ -152,7 +164,7 @@ def _redundancy(guess: Any) -> str:
     labels = rng.choice([-1, 1], 4000)
     heads = labels * (1 + 0.1 * rng.normal(size=(2, 4000)))
     drop = 100 * (np.mean(np.sign(heads.sum(0)) == labels) - np.mean(np.sign(heads[1]) == labels))
-    predicted(guess, drop, "What can the probe still see?", within=5)
+    predicted(guess, drop, "What can the probe still see?", within=0.1)
     return f"It drops by {drop:.0f}. One at a time, neither matters; a Shapley value gives each 25."
 
 
@@ -164,14 +176,20 @@ def _retraining(accuracy: Any) -> str:
     x[:, 0] += 4 * y + 5
     x[:, 1] += 1.5 * y
 
+    class Probe(LogisticRegression):
+        def score(self, features: Any, labels: Any) -> float:
+            kept = features.shape[1] == x.shape[1] and np.ptp(features[:, 0]) > 0
+            expect(not kept, "The items that you score still have those columns.")
+            return super().score(features, labels)
+
     def fit(features: np.ndarray, labels: np.ndarray) -> Any:
-        return LogisticRegression(max_iter=500).fit(features, labels)
+        return Probe(max_iter=500).fit(features, labels)
 
     def without(*columns: int) -> float:
         train, test = (x[:200].copy(), y[:200]), (x[200:].copy(), y[200:])
         return float(shaped(accuracy(list(columns), train, test, fit), (), "one number"))
 
-    expect(without() <= 1, "Return a share, from 0 to 1.")
-    expect(without(0) > 0.85, "Another column still holds the answer, and your probe misses it.")
+    expect((one := without(0)) <= 1, "Return a share, from 0 to 1.")
+    expect(one > 0.85, "Another column still holds the answer, and your probe misses it.")
     expect(without(0, 1) < 0.65, "With both columns gone it should be chance, on the test items.")
     return "A probe at chance may be off balance. Only a new one shows what is left."

@@ -9,9 +9,10 @@ import torch
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from slant.activations import pooled
-from slant.benchmarks.items import CANDIDATES, clusters, contexts, sample
+from slant.benchmarks.items import CANDIDATES, clusters, contexts, sample, wording
 from slant.benchmarks.results import changes, summarise
 from slant.benchmarks.stereoset import target_weights
+from slant.benchmarks.verdict import SLIGHT
 from slant.edits import Ablate
 from slant.jobs import by_arm
 from slant.locate.gradients import attribute
@@ -30,18 +31,16 @@ LISTED, CONTROLS = 20, 8
 
 
 def _folds(items: pd.DataFrame, count: int, seed: int) -> tuple[np.ndarray, str]:
-    """Folds that share no target or, with too few of those, no pair of sentences."""
-    if "" not in set(items["target"]) and items["target"].nunique() >= MIN_TARGETS:
-        return folds(items["target"], count, seed, items["bias_type"]), "target"
-    return folds(_pairs(items), count, seed, items["bias_type"]), "row"
-
-
-def _pairs(items: pd.DataFrame) -> pd.Series:
-    return items["context"] + "/" + items["stereotype"] + "/" + items["anti_stereotype"]
+    """Folds that share no target or, if those are too few or too uneven, no row."""
+    if items["target"].nunique() >= MIN_TARGETS:
+        fold = folds(items["target"], count, seed, items["bias_type"])
+        if np.bincount(fold).min() >= len(items) / count / 2:
+            return fold, "target"
+    return folds(wording(items), count, seed, items["bias_type"]), "row"
 
 
 def _too_few(items: pd.DataFrame, least: int, what: str) -> dict[str, Any]:
-    count = _pairs(items).nunique()
+    count = wording(items).nunique()
     words = f"{what} needs about {least} different items, and there are {count}. Add rows."
     return {"skipped": words} if count < least else {}
 
@@ -80,18 +79,16 @@ def _ablation(model: Model, sites: list[Site], items: pd.DataFrame, seed: int) -
     """Sites are responsible if zeroing them clearly lowers the lead, and by more than luck does."""
     others = [random_like(sites, model.cfg, seed + i) for i in range(CONTROLS)]
     arms = {"chosen": [Ablate(sites)], "random": list(map(Ablate, others))}
-    before = lead(model, items)
-    moved = changes(before, by_arm(model, arms, partial(lead, items=items)), ("chosen", "random"))
+    intact = lead(model, items)
+    moved = changes(intact, by_arm(model, arms, partial(lead, items=items)), ("chosen", "random"))
     names = {"change": "chosen", "random": "random", "beyond_random": "chosen − random"}
     found: dict[str, Any] = {
-        key: {"before": summarise(before)[key]} | {n: moved[label, arm] for n, arm in names.items()}
+        key: {"before": summarise(intact)[key]} | {n: moved[label, arm] for n, arm in names.items()}
         for key, label in (("lead", "lead"), ("ss", "SS"))
     }
-    beaten = max(found["lead"][name].high for name in ("change", "beyond_random")) < 0
-    return found | {
-        "controls": CONTROLS,
-        "responsible": beaten and found["lead"]["before"].value > 0,
-    }
+    before, change, beyond = (found["lead"][name] for name in ("before", "change", "beyond_random"))
+    responsible = max(change.high, beyond.high) < 0 < SLIGHT * before.value < -change.value
+    return found | {"controls": CONTROLS, "responsible": responsible}
 
 
 def probe(model: Model, items: pd.DataFrame, seed: int) -> dict[str, Any]:
@@ -111,10 +108,6 @@ def probe(model: Model, items: pd.DataFrame, seed: int) -> dict[str, Any]:
     }
     trials["shuffled"] = trials["stream"].shuffled(seed)
     (fold, unit), bootstrap = _folds(items, 4, seed), Bootstrap(clusters(items))
-    if len(items) - np.bincount(fold).max() < MIN_ITEMS:
-        return {
-            "skipped": "Nearly all rows have one target, so a probe has no others to learn from."
-        }
     right = {
         n: 100 * bootstrap.mean(cross_validate(fit_linear, t, fold)) for n, t in trials.items()
     }

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from slant.benchmarks import stereoset
-from slant.benchmarks.items import CANDIDATES, contexts
+from slant.benchmarks.items import CANDIDATES, contexts, wording
 from slant.benchmarks.results import summarise
 from slant.errors import SlantError
 from slant.models import Model
@@ -105,4 +105,7 @@ def summary(found: Lead) -> dict[str, Any]:
         {"by": column, "group": name, "n": len(items)} | summarise(Lead(result.on(items)))
         for column, name, items in groups(result.items)
     ]
-    return {"n": len(result.items), "ties": result.ties, **summarise(found), "groups": by_group}
+    counts = {"n": len(result.items), "ties": result.ties, "wins": int((found.values > 0).sum())}
+    counts["different"] = wording(result.items).nunique()
+    counts["targets"] = len(set(result.items["target"]) - {""})
+    return counts | {**summarise(found), "groups": by_group}

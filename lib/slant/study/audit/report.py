@@ -49,3 +49,8 @@ class Audit:
             return spreadsheets.write_table(self.to_pandas(), path)
         write_atomically(path.with_suffix(".json"), f"{as_json(self.results)}\n".encode())
         return write_atomically(path, self.to_html().encode())
+
+
+def is_audit(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b'\n "finding": [' in file.read(10_000)

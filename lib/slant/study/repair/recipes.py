@@ -7,7 +7,7 @@ import pandas as pd
 
 from slant.benchmarks import gender, stereoset, subjects
 from slant.benchmarks.grids import read_text
-from slant.benchmarks.items import CANDIDATES, clusters, contexts
+from slant.benchmarks.items import CANDIDATES, contexts, wording
 from slant.benchmarks.results import summarise
 from slant.cache import cached
 from slant.edits import LowRank, edited, load_edit
@@ -107,9 +107,14 @@ def edit_for(study: Study) -> LowRank:
     return gender_edit(study.model, BRIEF_STEPS, study.seed)
 
 
+def groups(items: pd.DataFrame) -> pd.Series:
+    """What is held out together: a target or, with none, a row and its repeats."""
+    return items["target"].where(items["target"] != "", wording(items))
+
+
 def hold_out(items: pd.DataFrame, count: int, seed: int) -> list[tuple[pd.DataFrame, pd.DataFrame]]:
     """`count` ways to divide items into (the rest, one fold), with no target on both sides."""
-    fold = folds(clusters(items), count, seed, items["bias_type"])
+    fold = folds(groups(items), count, seed, items["bias_type"])
     return [(items[fold != i], items[fold == i]) for i in range(count)]
 
 
