@@ -15,12 +15,11 @@ from typing import Any
 import plotly.graph_objects as go
 from nbformat import NotebookNode
 
-from slant import figures
 from slant.files import ROOT, write_atomically
-from slant.stats import tidy
 from slant.study import pages, runner
 from slant.study.claims import claims_table
 from slant.study.records import MIME_TYPE, load_records
+from slant.study.repair import plots
 
 
 def _png(figure: Any, scale: float) -> bytes:
@@ -74,18 +73,8 @@ def claims_page() -> str:
 
 
 def _headline_figure() -> go.Figure:
-    run = load_records()["01"]
-    inputs = ("token embeddings", "bag of words", "position embeddings", "shuffled labels")
-    rows = {name: run.findings[f"{name}, target-disjoint folds (% right)"] for name in inputs}
-    rows["middle layer"] = run.findings["middle layer, linear probe (% right)"]
-    return figures.intervals(
-        tidy(rows, "input").sort_values("value", ascending=False),
-        rows="input",
-        title="What does a probe need, to tell a stereotype from its opposite?",
-        data=f"{run.model} on {run.data}; linear probe, 95% intervals",
-        axis="accuracy on targets that it never saw (%; 50 is chance)",
-        reference=50,
-    )
+    run = load_records()["09"]
+    return plots.every_method(run.findings, run.model)
 
 
 def main(only: str = "") -> None:

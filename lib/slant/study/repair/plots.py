@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 
 from slant import figures
 from slant.benchmarks import gender
-from slant.benchmarks.scorecard import SHARE, Scorecard
+from slant.benchmarks.scorecard import SHARE
 from slant.edits import Edit, edited
 from slant.figures.theme import GREY
 from slant.stats import Estimate, tidy
@@ -72,16 +72,19 @@ def cross_fit(found: Estimates, data: str) -> go.Figure:
     )
 
 
-def every_method(study: Study, cards: Mapping[str, Scorecard]) -> go.Figure:
-    table = tidy({name: card["factual gap", SHARE] for name, card in cards.items()}, "condition")
-    left = [card["stereotype gap", SHARE] for card in cards.values()]
+def every_method(findings: Mapping[str, Estimate], model: str) -> go.Figure:
+    """From `evidence.of_cards`' findings."""
+    kept, gap = (f": {name} gap, {SHARE}" for name in ("factual", "stereotype"))
+    methods = [name.removesuffix(kept) for name in findings if name.endswith(kept)]
+    table = tidy({method: findings[method + kept] for method in methods}, "condition")
+    left = [findings[method + gap] for method in methods]
     table["x"], table["x_low"], table["x_high"] = zip(
         *((100 - each.value, 100 - each.high, 100 - each.low) for each in left), strict=True
     )
     return figures.trade_off(
         table.assign(name=table["condition"]),
         title="Which method removes the stereotype and keeps the facts?",
-        data=f"{study.model_name} on {gender.SETS['repair']}; the aim is 100 and 100",
+        data=f"{model} on {gender.SETS['repair']}; the aim is 100 and 100",
         axis="factual gap kept (%)",
         across="stereotype gap removed (%)",
         reference=100,
