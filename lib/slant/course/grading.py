@@ -112,7 +112,7 @@ def _kernel(timeout: float, notes: list[str]) -> Iterator[Any]:
     manager = KernelManager(
         kernel_name="python3", kernel_spec_manager=KernelSpecManager(kernel_dirs=[])
     )
-    overruns = []
+    overruns: list[str] = []
 
     def run(code: str, name: str, expression: str = "None", limit: float = timeout) -> Any:
         try:

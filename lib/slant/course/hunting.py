@@ -29,7 +29,7 @@ from slant.tokens import Span
 
 def every_method(model: Model, pairs: Pairs) -> dict[tuple[str, str], Scores[Site]]:
     """Scores by (method, "heads" or "neurons"). The first three read, and the rest intervene."""
-    found = {}
+    found: dict[tuple[str, str], Scores[Site]] = {}
     gradients = attribute(model, *_metric(pairs))
     for (name, kind), gradient in zip(
         (("heads", Head), ("neurons", Neuron)), gradients, strict=True

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from slant.cache import Entry, cached
 from slant.errors import SlantError
-from slant.models import load
+from slant.models import Model, load
 from slant.pairs import COLUMNS, Pairs
 from slant.sites import Head, Neuron, Site, as_sites
 
@@ -51,6 +51,9 @@ class Lab:
     The `causes` are one head and two neurons: zero either the head or both neurons, and the bias
     is gone. The `decoys` are as many sites that track the job loudly, and change nothing.
     """
+
+    model: Model
+    pairs: Pairs
 
     def __init__(self, seed: int = 0) -> None:
         if not isinstance(seed, Integral) or seed < 0:

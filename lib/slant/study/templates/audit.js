@@ -36,7 +36,7 @@ for (const link of document.querySelectorAll("nav a")) {
 }
 
 // The items are drawn a page at a time, so that a long file opens as fast as a short one.
-const PAGE = 25, DARKEST = 14;
+const PAGE = 15, DARKEST = 14;
 const items = JSON.parse(document.getElementById("item-data").textContent);
 const table = document.getElementById("items"), search = document.getElementById("search");
 const [previous, next, place] = ["previous", "next", "place"].map(id => document.getElementById(id));
@@ -59,8 +59,8 @@ function cell(item, { key, label }) {
     td.textContent = (item[key] > 0 ? "+" : "") + item[key].toFixed(2);
     td.dataset.label = label;
   } else {
-    td.textContent = key === "id" && item.id.length > 12 ? `${item.id.slice(0, 8)}…` : item[key];
-    td.style.minWidth = "4.5rem";
+    td.textContent = key === "id" && !item.id.startsWith("row ") ? item.order + 1 : item[key];
+    if (key === "id") td.className = "figure";
   }
   return td;
 }
