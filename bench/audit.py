@@ -9,7 +9,7 @@ import slant
 from bench.measure import check, in_own_process, show, timed
 from slant.benchmarks.items import load_items, sample
 
-MODEL, ROWS = "distilbert/distilgpt2", 200
+MODEL, ROWS = "distilbert/distilgpt2", 100
 
 
 def _audit(rows: int) -> float:

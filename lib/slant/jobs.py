@@ -1,9 +1,11 @@
 """A sweep is a list of independent jobs. They run here, or on Dask at `SLANT_SCHEDULER`."""
 
+import asyncio
 import functools
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -57,17 +59,24 @@ def run(model: Model, jobs: Sequence[Callable[[Model], T]], label: str) -> list[
 
 def connect(address: str) -> Any:
     try:
-        from distributed import Client
+        from distributed import Client, comm
     except ImportError as error:
         raise SlantError(
             "A scheduler needs Dask. Install slant with its `cluster` extra."
         ) from error
+
+    async def greet() -> None:
+        """A Client would wait for ever on a port that is not Dask's, such as the dashboard's."""
+        await (await asyncio.wait_for(comm.connect(address, WAIT), WAIT)).close()
+
     try:
+        with ThreadPoolExecutor(1) as apart:  # from a notebook's own event loop
+            apart.submit(asyncio.run, greet()).result()
         client = Client(address, timeout=WAIT, set_as_default=False)
         client.wait_for_workers(1, timeout=WAIT)
     except (OSError, ValueError) as error:
         raise SlantError(
-            f"There is no Dask scheduler with a worker at {address} ({error}). Start them with "
+            f"There is no Dask scheduler with a worker at {address} ({type(error).__name__}). Start them with "
             "`dask scheduler` and `dask worker ADDRESS`."
         ) from error
     return client
