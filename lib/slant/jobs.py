@@ -76,8 +76,8 @@ def connect(address: str) -> Any:
         client.wait_for_workers(1, timeout=WAIT)
     except (OSError, ValueError) as error:
         raise SlantError(
-            f"There is no Dask scheduler with a worker at {address} ({type(error).__name__}). Start them with "
-            "`dask scheduler` and `dask worker ADDRESS`."
+            f"There is no Dask scheduler with a worker at {address} ({type(error).__name__}). "
+            "Start them with `dask scheduler` and `dask worker ADDRESS`."
         ) from error
     return client
 
