@@ -9,6 +9,7 @@ import slant
 from bench.measure import MODEL, check, in_own_process, show, timed
 from slant.benchmarks import stereoset
 from slant.benchmarks.items import CANDIDATES, load_items
+from slant.products import linear
 
 BATCH = 64
 
@@ -52,9 +53,9 @@ def _with_hugging_face() -> tuple[np.ndarray, float]:
 
 
 def _multiply_adds_a_second() -> float:
-    """The best that one large float32 matrix product reaches here."""
-    a, b, out = torch.randn(2048, 2048), torch.randn(2048, 2048), torch.empty(2048, 2048)
-    return 2048**3 / min(timed(lambda: torch.mm(a, b, out=out))[1] for _ in range(40))
+    """The best that one large float32 matrix product reaches here, by slant's own route."""
+    a, b = torch.randn(2, 2048, 2048)
+    return 2048**3 / min(timed(lambda: linear(a, b))[1] for _ in range(40))
 
 
 def report() -> None:

@@ -15,6 +15,7 @@ from transformers import DynamicCache
 from slant.batches import Batch, Ids, pack, pad
 from slant.kernels import fast_kernels
 from slant.models import Model, attention_reach, device_of, evaluating, is_bridge, unembedding
+from slant.products import linear
 from slant.tokens import Span
 
 # The logits of this many tokens stay in the processor's cache from the product to the sum.
@@ -108,7 +109,7 @@ def predictions(
     weight, bias, cap = unembedding(model)
     with fast_kernels(model):
         normed = model.ln_final(run(model, batch, stop=model.cfg.n_layers)[slots][None])[0]
-    return _capped(torch.nn.functional.linear(normed, weight, bias), cap).log_softmax(-1)
+    return _capped(linear(normed, weight, bias), cap).log_softmax(-1)
 
 
 def _read(
@@ -134,11 +135,8 @@ def _log_normaliser(model: Model, normed: Float[Tensor, "slot d_model"]) -> Floa
     """The logsumexp of each slot's logits, without ever holding the whole table of them."""
     weight, bias, cap = unembedding(model)
     partial_sums, has_bias = [], bool(bias.any())
-    buffer = normed.new_empty(len(normed) * VOCABULARY_CHUNK)
     for w, b in zip(weight.split(VOCABULARY_CHUNK), bias.split(VOCABULARY_CHUNK), strict=True):
-        out = buffer[: len(normed) * len(w)].view(len(normed), len(w))
-        torch.mm(normed, w.T, out=out)
-        logits = _capped(out.add_(b) if has_bias else out, cap)
+        logits = _capped(linear(normed, w, b if has_bias else None), cap)
         # logsumexp, in place: allocating its temporaries took a tenth of the whole pass.
         top = logits.amax(-1, keepdim=True)
         partial_sums.append(logits.sub_(top).exp_().sum(-1).log_() + top[:, 0])

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from slant.models import Model, modules, standing_in
+from slant.products import fast_products
 
 
 @contextmanager
@@ -15,7 +16,7 @@ def fast_kernels(model: Model) -> Iterator[None]:
     # glibc hands large blocks back to the system, and takes page faults to get them again,
     # until it has seen one at least as large freed. 31 MB is near the most that it will learn.
     torch.empty(31 * 2**20, dtype=torch.uint8)
-    with ExitStack() as stack:
+    with fast_products(), ExitStack() as stack:
         for module in modules(model):
             inner = module._modules.get("_original_component")
             if type(inner) is nn.LayerNorm and not model.compatibility_mode:

@@ -15,6 +15,7 @@ from slant.folds import FOLDS, FoldScores
 from slant.memory import within_memory
 from slant.models import Model
 from slant.pairs import Pair, check_pairs
+from slant.products import linear
 from slant.progress import progress
 from slant.scores import Scores
 from slant.sites import Neuron, Site
@@ -97,7 +98,7 @@ def _chance(
         top = logits.amax(-1, keepdim=True)
         total = logits.sub_(top).exp_().sum(-1, keepdim=True)
         log_sums.append(total.log() + top)
-        means.append(logits @ part.weight.float() / total)
+        means.append(linear(logits, part.weight.float().T) / total)
     log_total = torch.stack(log_sums).logsumexp(0)
     mean = sum((log_sum - log_total).exp() * m for log_sum, m in zip(log_sums, means, strict=True))
     wanted = unembed.rows(tokens)

@@ -10,6 +10,7 @@ from einops import rearrange
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from slant import products
 from slant.edits import Change
 
 Stream: TypeAlias = Float[Tensor, "run pos d_model"]
@@ -24,7 +25,7 @@ class Linear(NamedTuple):
     bias: Float[Tensor, " d_out"] | None
 
     def __call__(self, x: Float[Tensor, "*any d_in"]) -> Float[Tensor, "*any d_out"]:
-        return F.linear(x, self.weight, self.bias)
+        return products.linear(x, self.weight, self.bias)
 
     def rows(self, which: slice | list[int]) -> "Linear":
         """The map to only some of the outputs."""

@@ -1,0 +1,72 @@
+"""Products with a model's weights, by the faster of the two libraries that PyTorch carries.
+
+Its default, MKL, leaves AVX-512 unused on AMD processors, where oneDNN is about twice as fast. On
+Intel's, oneDNN gains nothing. Nothing is timed to choose, so a machine always rounds the same way.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+_CPU = torch.cpu.get_capabilities()
+ONE_DNN = bool(
+    torch.backends.mkldnn.is_available() and "AMD" in _CPU["cpu_name"] and _CPU.get("avx512_f")
+)
+LEAST = 2**16  # weights; a smaller matrix does not repay oneDNN's setting up
+
+
+def linear(
+    x: Float[Tensor, "*any d_in"],
+    weight: Float[Tensor, "d_out d_in"],
+    bias: Float[Tensor, " d_out"] | None = None,
+) -> Float[Tensor, "*any d_out"]:
+    """As `torch.nn.functional.linear`."""
+    suits = (
+        ONE_DNN
+        and x.is_cpu
+        and x.dtype == weight.dtype == torch.float32
+        and x.numel() > 0
+        and weight.numel() >= LEAST
+        and not (torch.is_grad_enabled() and (weight.requires_grad or _learns(bias)))
+    )
+    return _OneDNN.apply(x, weight, bias) if suits else F.linear(x, weight, bias)
+
+
+def fast_products() -> AbstractContextManager[Any]:
+    """Inside this, a model's own linear layers go through `linear`."""
+    return _Redirect() if ONE_DNN else nullcontext()
+
+
+def _learns(bias: Tensor | None) -> bool:
+    return bias is not None and bias.requires_grad
+
+
+class _OneDNN(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        # Given a matrix with gaps, such as GPT-2's queries, oneDNN is a thousand times slower.
+        dense = weight.T.contiguous().T if weight.stride(0) == 1 else weight.contiguous()
+        bias = None if bias is None else bias.contiguous()
+        ctx.weight = weight
+        return torch.ops.mkldnn._linear_pointwise(x.contiguous(), dense, bias, "none", [], "")
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return linear(gradient, ctx.weight.T), None, None
+
+
+class _Redirect(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        if func is F.linear and not kwargs:
+            return linear(*args)
+        if func is torch.addmm and not kwargs and args[0].shape == args[2].shape[1:]:  # GPT-2's
+            return linear(args[1], args[2].T, args[0])
+        return func(*args, **(kwargs or {}))
