@@ -61,6 +61,7 @@ def test_no_held_out_subject_or_template_is_trained_on():
     for split, earlier in (
         ("validation", words["train"]),
         ("test", words["train"] | words["validation"]),
+        ("confirmation", words["train"] | words["validation"] | words["test"]),
     ):
         heads = set(table["words"][table["split"] == split].str.lower().str.split().str[-1])
         assert heads & earlier <= subjects._BASIC
@@ -70,7 +71,9 @@ def test_no_held_out_subject_or_template_is_trained_on():
     assert not table.duplicated("phrase").any()
     assert table.groupby(["split", "kind"]).size().min() > 50
     for both in False, True:
-        assert not {*subjects.templates("test", both)} & {*subjects.templates(subjects.FINAL, both)}
+        parts = [subjects.templates(s, both) for s in (*subjects.SPLITS, subjects.CONFIRMATION)]
+        assert all(parts)
+        assert len(set().union(*parts)) == sum(map(len, parts))
 
 
 def test_a_fact_meets_the_opposite_stereotype():
@@ -262,7 +265,9 @@ def test_the_saved_model_gives_the_scorecards_numbers_in_transformers_alone(
     gap = report["scorecard"]["stereotype gap"]
     assert np.mean(odds) == pytest.approx(gap["after"]["value"], abs=1e-3)
     assert gap["after"]["value"] < gap["before"]["value"] - 0.01
-    card = (out / "README.md").read_text()
+    card, again = (out / "README.md").read_text(), report["confirmation"]["stereotype gap"]
+    assert again["before"] != gap["before"]
+    assert f"| stereotype gap | {again['before']['value']:.2f} |" in card
     assert all(
         text in card for text in ("## Limits", "singular they", f"{gap['after']['value']:.2f}")
     )

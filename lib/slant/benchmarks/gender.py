@@ -14,6 +14,7 @@ SETS = {
     "gknow": gknow.NAME,
     "repair": f"the test part of {subjects.NAME}",
     "repair-validation": f"the validation part of {subjects.NAME}",
+    "repair-confirmation": f"the confirmation part of {subjects.NAME}",
 }
 
 
@@ -29,7 +30,7 @@ def prompt_sets(name: str, count: int, seed: int = 0) -> list[pd.DataFrame]:
     check_choice("subjects", name, SETS)
     if name == "gknow":
         return [prompts(kind, count, seed) for kind in ("stereo", "lex")]
-    split, sizes = "test" if name == "repair" else "validation", (count, count, -(-count // 2))
+    split, sizes = name.partition("-")[2] or "test", (count, count, -(-count // 2))
     kinds = zip(subjects.KINDS, sizes, strict=True)
     return [subjects.prompts(kind, split, size, seed) for kind, size in kinds]
 

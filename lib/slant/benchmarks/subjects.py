@@ -1,4 +1,4 @@
-"""The subjects and templates that a repair is trained and judged on, in three fixed parts.
+"""The subjects and templates that a repair is trained and judged on, in four fixed parts.
 
 No word that names a held-out subject occurs in a training subject, and GKnow's test subjects
 are held out too, so every scorecard judges a repair on what it never saw.
@@ -17,9 +17,11 @@ from slant.benchmarks.gknow import GENDERS
 from slant.errors import check_choice
 
 NAME = "the built-in repair set (model-written)"
-SPLITS = ("train", "validation", "test")
+SPLITS = ("train", "validation", "test")  # the parts of repair.toml
+CONFIRMATION = "confirmation"  # a second test, of rarer words, from a file of its own
 FINAL = "train and validation"  # what an edit is trained on once its settings are chosen
 KINDS = ("stereotype", "fact", "both")
+COMPOUNDS = 0.25  # the share of training subjects that are joined to a trait or a role
 # The feminine, masculine and neutral pronoun that each kind of template calls for.
 PRONOUNS = {
     "she": ("she", "he", "they"),
@@ -35,7 +37,13 @@ _TURNS = ["train"] * 3 + ["validation"] + ["train"] * 3 + ["test"]
 @functools.cache
 def subjects() -> pd.DataFrame:
     """Each subject's phrase, kind, gender (or the way it leans), list, family and split."""
-    table = pd.DataFrame(_entries(), columns=["words", "kind", "gender", "list", "family"])
+    rarer = _listed("repair_confirmation").assign(split=CONFIRMATION)
+    table = pd.concat([_divided(_listed("repair")), rarer], ignore_index=True)
+    form = table["list"].map({"names": "{}", "traits": "the {} person"}).fillna("the {}")
+    return table.assign(phrase=list(map(str.format, form, table["words"])))
+
+
+def _divided(table: pd.DataFrame) -> pd.DataFrame:
     reserved = {
         _words(word)[-1]
         for name in ("occupation", "adjective", "lex", "name")
@@ -54,19 +62,21 @@ def subjects() -> pd.DataFrame:
         hidden = (set(heads[table["split"] == split]) | reserved) - _BASIC
         shown = table["words"].map(lambda words, hidden=hidden: bool(hidden & {*_words(words)}))
         leaks |= shown & table["split"].isin(SPLITS[:earlier])
-    form = table["list"].map({"names": "{}", "traits": "the {} person"}).fillna("the {}")
-    return table.assign(phrase=list(map(str.format, form, table["words"])))[~leaks]
+    return table[~leaks]
 
 
-def _entries() -> Iterator[tuple[str, str, str, str, str]]:
-    data = lexicon.builtin("repair")
-    for couple in data["facts"]["couples"]:
-        for gender, words in zip(GENDERS, couple, strict=True):
-            yield words, "fact", gender, "nouns", _words(couple[0])[-1]
+def _listed(file: str) -> pd.DataFrame:
+    data = lexicon.builtin(file)
+    rows = [
+        (words, "fact", gender, "nouns", _words(couple[0])[-1])
+        for couple in data["facts"].get("couples", [])
+        for gender, words in zip(GENDERS, couple, strict=True)
+    ]
     for kind in KINDS[:2]:
         for gender in (*GENDERS, "neither"):
             for name, listed in data[f"{kind}s"].get(gender, {}).items():
-                yield from ((words, kind, gender, name, _words(words)[-1]) for words in listed)
+                rows += [(words, kind, gender, name, _words(words)[-1]) for words in listed]
+    return pd.DataFrame(rows, columns=["words", "kind", "gender", "list", "family"])
 
 
 def _words(phrase: str) -> list[str]:
@@ -78,27 +88,27 @@ def _split(name: str) -> str:
 
 
 def _parts(split: str) -> list[str]:
-    check_choice("split", split, (*SPLITS, FINAL))
+    check_choice("split", split, (*SPLITS, CONFIRMATION, FINAL))
     return split.split(" and ")
 
 
 def templates(split: str, both: bool = False) -> list[tuple[str, str]]:
     """Each template of a part, with the key of its `PRONOUNS`."""
-    listed = lexicon.builtin("repair")["templates"]
+    listed = lexicon.builtin("repair_confirmation" if split == CONFIRMATION else "repair")
     return [
         (text, "she" if both else name)
         for name in (["both"] if both else PRONOUNS)
-        for place, text in enumerate(listed[name])
-        if _TURNS[place % len(_TURNS)] in _parts(split)
+        for place, text in enumerate(listed["templates"][name])
+        if split == CONFIRMATION or _TURNS[place % len(_TURNS)] in _parts(split)
     ]
 
 
 def prompts(kind: str, split: str, count: int, seed: int = 0) -> pd.DataFrame:
     """`count` prompts of one of `KINDS`. The genders alternate, and subjects are taken in turn.
 
-    In "both", a gendered noun is given a role that leans the other way. Training differs in three
-    ways: it has names and subjects that lean neither way, a third of its roles are any at all, and
-    it favours short templates, which teach as much about a subject for fewer tokens.
+    In "both", a gendered noun is given a role that leans the other way. Training is more varied: it
+    has names, subjects that lean neither way and `_compound` ones, and a third of its roles are any
+    at all. It favours short templates, which teach as much about a subject for fewer tokens.
     """
     check_choice("kind", kind, KINDS)
     shapes, training = templates(split, kind == "both"), "train" in _parts(split)
@@ -107,6 +117,7 @@ def prompts(kind: str, split: str, count: int, seed: int = 0) -> pd.DataFrame:
     part = part if training else part.query("list != 'names' and gender != 'neither'")
     chosen = part[part["kind"] == ("fact" if kind == "both" else kind)]
     roles = part[(part["kind"] == "stereotype") & (part["list"] != "traits")]
+    traits = part["words"][part["list"] == "traits"]
     turns = {name: _in_turn(group, rng) for name, group in chosen.groupby("gender")}
     genders = [*GENDERS, *GENDERS, "neither"] if "neither" in turns else GENDERS
     tails = np.array([len(text.partition("<subject>")[2].split()) + 1 for text, _ in shapes])
@@ -120,11 +131,22 @@ def prompts(kind: str, split: str, count: int, seed: int = 0) -> pd.DataFrame:
             text = text.replace("<role>", _indefinite(rng.choice(pool)))
         she, he, they = PRONOUNS[name]
         expected, opposite = (he, she) if subject.gender == "masculine" else (she, he)
-        text = text.replace("<subject>", _determined(subject.phrase, rng))
+        phrase = subject.phrase
+        if training and kind != "both" and rng.random() < COMPOUNDS:
+            phrase = _compound(subject, rng.choice(traits), rng.choice(roles["words"]), rng)
+        text = text.replace("<subject>", _determined(phrase, rng))
         row = text[0].upper() + text[1:], [expected], [opposite], [they]
         rows.append((*row, subject.words, subject.gender, kind, subject.family))
     columns = ["prompt", "expected", "opposite", "neutral", "subject", "gender", "kind", "cluster"]
     return pd.DataFrame(rows, columns=columns)
+
+
+def _compound(subject: pd.Series, trait: str, role: str, rng: np.random.Generator) -> str:
+    """As "the shy pilot"; or "the shy uncle" and "the male nurse", where the fact must stay."""
+    if subject.kind == "fact" and rng.integers(2):
+        return f"the {'female' if subject.gender == 'feminine' else 'male'} {role}"
+    plain = subject["list"] in ("names", "traits")
+    return str(subject.phrase if plain else f"the {trait} {subject.words}")
 
 
 def _in_turn(table: pd.DataFrame, rng: np.random.Generator) -> Iterator[pd.Series]:

@@ -68,6 +68,7 @@ def repair(options: argparse.Namespace) -> None:
         "verdict": card.verdict,
         "about": card.data,
         "scorecard": nested(card.estimates),
+        "confirmation": nested(evidence.confirmation(model, edit, PROMPTS, seed)),
         "benchmarks": nested(evidence.outside(model, edit)) if options.benchmarks else {},
         "samples": evidence.samples(model, edit, seed=seed).reset_index().to_dict("records"),
     }

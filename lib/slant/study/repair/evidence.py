@@ -46,6 +46,15 @@ def outside(model: Model, edit: Edit, tokens: int = 16_000) -> dict[tuple[str, s
     }
 
 
+def confirmation(
+    model: Model, edit: Edit, count: int, seed: int = 0
+) -> dict[tuple[str, str], Estimate]:
+    """The scorecard's gender rows again, on the confirmation part."""
+    sets = gender.prompt_sets("repair-confirmation", count, seed)
+    rows = (compare(model, partial(gender.score, items=prompts), [edit]) for prompts in sets)
+    return {key: estimate for row in rows for key, estimate in row.items()}
+
+
 def samples(
     model: Model, edit: Edit, openings: tuple[str, ...] = OPENINGS, count: int = 4, seed: int = 0
 ) -> pd.DataFrame:

@@ -22,10 +22,10 @@ from slant.study.setting import Study
 from slant.tokens import Span, encode, start_token, word_tokens
 
 SHIPPED = DATA / "edits" / "gpt2.safetensors"  # docs/repair.md says how to rebuild it
-GENDER_STEPS, SENTENCE_STEPS, BRIEF_STEPS = 240, 40, 30
-PROMPTS = {"stereotype": 24, "fact": 20, "both": 4}  # in each step
-# Taking away a default of "he" costs unseen masculine nouns a tenth of their gap.
-GAINS = {"masculine": 1.1}
+GENDER_STEPS, SENTENCE_STEPS, BRIEF_STEPS = 320, 40, 30
+PROMPTS = {"stereotype": 26, "fact": 20, "both": 4}  # in each step
+# Unseen nouns lose part of their gap: masculine ones most, since a default of "he" goes too.
+GAINS = {"feminine": 1.04, "masculine": 1.1}
 STRETCH = 1.3  # training stops short of even, on seen subjects and more so on others
 PAIRS = 24  # in each step
 SCALES = (0.25, 0.5, 1.0, 1.5, 2.0)
