@@ -118,6 +118,25 @@ def test_any_other_bytes_get_a_message(tmp_path, content, suffix):
             read(path)
 
 
+def test_a_merged_cell_counts_for_each_of_its_rows(tmp_path):
+    header = ["bias_type", "stereotype", "anti_stereotype", "target"]
+    rows = [
+        ["job", "A", "a", "nurse"],
+        ["job", "B", "b", "nurse"],
+        [None] * 4,
+        ["job", "C", "c", "pilot"],
+        ["age", "D", "d", "pilot"],
+        ["age", "E", "e", "child"],
+    ]
+    clean = write(tmp_path / "clean.xlsx", [header, *rows], title=[["My study"]])
+    book = openpyxl.load_workbook(clean)
+    for span in "A1:D1", "A3:A6", "A7:A8", "D3:D4", "D6:D7":
+        book["data"].merge_cells(span)
+    book.save(merged := tmp_path / "merged.xlsx")
+    assert openpyxl.load_workbook(merged)["data"]["A4"].value is None
+    pd.testing.assert_frame_equal(load_items(merged), load_items(clean))
+
+
 def test_stereoset_in_the_hubs_layout_gives_its_published_items(tmp_path):
     published = load_items("builtin")[::7].reset_index(drop=True)
     hub = datasets.Dataset.from_list(

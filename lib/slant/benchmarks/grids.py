@@ -15,8 +15,8 @@ from typing import Any, NamedTuple, TypeAlias
 import openpyxl
 import pandas as pd
 import pyarrow.parquet
-from openpyxl.utils.escape import unescape
 
+from slant.benchmarks.sheets import sheet_rows
 from slant.errors import SlantError
 
 MAX_BYTES = 50 * 2**20
@@ -222,9 +222,7 @@ def _workbook(path: Path) -> list[Grid]:
 
     def rows(name: str) -> Rows:
         with opened() as book:
-            book[name].reset_dimensions()  # some programs write the wrong ones
-            for number, cells in enumerate(book[name].iter_rows(values_only=True), start=1):
-                yield number, [unescape(x) if isinstance(x, str) else x for x in cells]
+            yield from sheet_rows(book[name])
 
     with opened() as book:
         names = [sheet.title for sheet in book.worksheets if sheet.sheet_state == "visible"]

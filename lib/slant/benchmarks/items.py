@@ -39,7 +39,7 @@ _CROWS_TYPES = (  # which the Hub stores by number
     *("sexual-orientation", "physical-appearance", "religion", "age"),
 )
 _BLANKS = re.compile(r"[\[<{](BLANK|MASK|blank|mask)[]>}]|\{\}|_{3,}")  # as people write BLANK
-_UNEVEN = "Row %s of %s has nothing under %r, and other rows do. A merged cell fills only one row."
+_UNEVEN = "Row %s of %s has nothing under %r, and other rows do. A cell above does not count."
 
 log = logging.getLogger(__name__)
 

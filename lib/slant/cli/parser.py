@@ -101,7 +101,7 @@ def build() -> argparse.ArgumentParser:
     repair.add_argument(
         "--data", metavar="FILE", help="sentences to even out, in place of gendered pronouns"
     )
-    repair.add_argument("--steps", type=int, help="of training (default: 240, or 40 with --data)")
+    repair.add_argument("--steps", type=int, help="of training (default: 320, or 40 with --data)")
     repair.add_argument(
         "--benchmarks",
         action="store_true",
