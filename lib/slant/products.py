@@ -14,9 +14,9 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-_CPU = torch.cpu.get_capabilities()
+_CPU = getattr(torch.cpu, "get_capabilities", dict)()  # an older PyTorch keeps to MKL
 ONE_DNN = bool(
-    torch.backends.mkldnn.is_available() and "AMD" in _CPU["cpu_name"] and _CPU.get("avx512_f")
+    _CPU.get("avx512_f") and "AMD" in _CPU["cpu_name"] and torch.backends.mkldnn.is_available()
 )
 LEAST = 2**16  # weights; a smaller matrix does not repay oneDNN's setting up
 
