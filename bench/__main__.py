@@ -8,6 +8,7 @@ import tempfile
 import torch
 
 from bench import audit, circuits, layers, scorer, shapley
+from bench.measure import in_own_process
 from slant import SlantError
 from slant.errors import check_choice
 
@@ -26,7 +27,7 @@ def main() -> None:
         os.environ["SLANT_CACHE"] = empty
         for name in sys.argv[1:] or BENCHMARKS:
             check_choice("benchmark", name, BENCHMARKS)
-            BENCHMARKS[name].report()
+            in_own_process(BENCHMARKS[name].report)  # or the next would inherit its peak memory
 
 
 if __name__ == "__main__":
