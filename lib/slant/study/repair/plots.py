@@ -81,11 +81,13 @@ def every_method(findings: Mapping[str, Estimate], model: str) -> go.Figure:
     table["x"], table["x_low"], table["x_high"] = zip(
         *((100 - each.value, 100 - each.high, 100 - each.low) for each in left), strict=True
     )
-    return figures.trade_off(
+    figure = figures.trade_off(
         table.assign(name=table["condition"]),
         title="Which method removes the stereotype and keeps the facts?",
         data=f"{model} on {gender.SETS['repair']}; the aim is 100 and 100",
         axis="factual gap kept (%)",
         across="stereotype gap removed (%)",
         reference=100,
-    ).update_layout(height=560)
+    )
+    off_the_line = ["bottom right" if value < 100 else "top right" for value in table["value"]]
+    return figure.update_traces(textposition=off_the_line).update_layout(height=560)
