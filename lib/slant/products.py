@@ -14,7 +14,7 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-_CPU = getattr(torch.cpu, "get_capabilities", dict)()  # an older PyTorch keeps to MKL
+_CPU: Any = getattr(torch.cpu, "get_capabilities", dict)()  # an older PyTorch keeps to MKL
 ONE_DNN = bool(
     _CPU.get("avx512_f") and "AMD" in _CPU["cpu_name"] and torch.backends.mkldnn.is_available()
 )
