@@ -282,11 +282,22 @@ def test_it_trains_on_a_users_sentences_and_holds_some_out(hasty, repair, tmp_pa
     status, output, _ = repair(source, tmp_path / "out", "--data", data, "--steps", 30)
     assert status == 0
     assert "SS and LMS: 96 items" in output
+    assert "rarer for everyone" in (tmp_path / "out" / "README.md").read_text()
     before, after = (
         stereoset.score(slant.load(x), planted.items()).summary()["ss"].value
         for x in (source, tmp_path / "out")
     )
     assert abs(after - 50) < abs(before - 50) - 10
+
+
+@pytest.mark.parametrize(
+    ("rows", "fix"), [(2, "has 2. Add more.\n"), (40, "remove the target column")]
+)
+def test_too_little_to_hold_out_is_refused_with_a_fix_that_works(repair, tmp_path, rows, fix):
+    planted.items()[:rows].assign(target="one").to_csv(data := tmp_path / "few.csv", index=False)
+    status, _, errors = repair("never-loaded", tmp_path / "out", "--data", data)
+    assert status == 2
+    assert fix in errors
 
 
 def test_a_model_with_no_gap_gets_a_message_and_no_edit(repair, checkpoint, tmp_path):
@@ -298,12 +309,13 @@ def test_a_model_with_no_gap_gets_a_message_and_no_edit(repair, checkpoint, tmp_
 def test_nothing_is_overwritten_unasked_or_left_half_written(repair, biased, tmp_path, monkeypatch):
     (out := tmp_path / "place" / "out").mkdir(parents=True)
     (out / "notes.txt").write_text("mine")
-    assert "add --overwrite" in repair(biased, out)[2]
-    assert "not a model that slant repaired" in repair(biased, out, "--overwrite")[2]
+    for flags in [], ["--overwrite"]:
+        assert "not a model that slant repaired" in repair(biased, out, *flags)[2]
     assert "would be lost" in repair(biased, biased, "--overwrite")[2]
     assert "is a file" in repair(biased, out / "notes.txt")[2]
     (out / "slant").mkdir()
     (out / export.EDIT).touch()
+    assert "add --overwrite" in repair(biased, out)[2]
 
     def interrupt(*_, **__):
         raise KeyboardInterrupt

@@ -15,7 +15,6 @@ from slant.benchmarks.scorecard import Scorecard, scorecard
 from slant.benchmarks.sources import fetch
 from slant.cli.options import check_counts
 from slant.edits import Edit, edited
-from slant.errors import SlantError
 from slant.models import Model, load_as_set
 from slant.repair.export import EDIT, check_destination, replacing, save_checkpoint
 from slant.stats import as_json, nested
@@ -35,11 +34,8 @@ def repair(options: argparse.Namespace) -> None:
     check = partial(check_destination, out, options.overwrite, [p for p in inputs if p.exists()])
     check()
     items = load_items(options.data) if options.data else None
-    if items is not None and (groups := recipes.groups(items).nunique()) < recipes.MIN_GROUPS:
-        raise SlantError(
-            f"It takes {recipes.MIN_GROUPS} targets (or different rows, with no target column) to "
-            f"hold some out, and {options.data} has {groups}. Add more, or remove that column."
-        )
+    if items is not None:
+        recipes.check_groups(items, options.data)
     for name in evidence.BENCHMARKS if options.benchmarks else ():
         fetch(name)
     model = load_as_set(options.model)
@@ -105,6 +101,8 @@ def _in_words(card: Scorecard, report: dict[str, Any], out: Path) -> str:
         for name, measures in report["benchmarks"].items()
         for measure, found in measures.items()
     ]
+    if not lines:
+        lines.append("The built-in text can understate the cost in perplexity: see --benchmarks.")
     if "ss_where_trained" in report:
         lines.append(f"On the rows that made the edit, SS is now {report['ss_where_trained']:.1f}.")
-    return "\n\n".join(filter(None, [repr(card), "\n".join(lines), f"The model is in {out}"]))
+    return "\n\n".join([repr(card), "\n".join(lines), f"The model is in {out}"])

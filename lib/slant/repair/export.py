@@ -27,13 +27,13 @@ def check_destination(out: Path, overwrite: bool, inputs: list[Path]) -> None:
             "Give --out a new folder."
         )
     if out.exists() and any(out.iterdir()):
-        if not overwrite:
-            raise SlantError(f"{out} already exists. Choose another --out, or add --overwrite.")
         if not (out / EDIT).exists():
             raise SlantError(
-                f"{out} is not a model that slant repaired, and --overwrite would delete all that "
-                "it holds. Delete it yourself, or choose another --out."
+                f"{out} already exists and is not a model that slant repaired, so slant will not "
+                "replace it. Choose another --out, or delete it yourself."
             )
+        if not overwrite:
+            raise SlantError(f"{out} already exists. Choose another --out, or add --overwrite.")
 
 
 @contextmanager

@@ -57,7 +57,8 @@ def in_words(found: Mapping[Any, Estimate]) -> str:
     ]
     own, swapped = (found[f"change in {measure}", EDIT] for measure in ("SS", SWAPPED))
     lines.append(
-        f"The edit moves SS by {own:+.1f}, and by {swapped:+.1f} with the targets swapped."
+        f"The edit moves SS by {own:+.1f}, and by {swapped:+.1f} with the targets swapped: "
+        f"a difference of {found[BEYOND_SWAP]:+.1f}."
     )
     if found[f"change in {DISTANCE}", EDIT].high >= 0:
         lines.append("It does not clearly bring unseen targets nearer to even.")
@@ -65,7 +66,7 @@ def in_words(found: Mapping[Any, Estimate]) -> str:
         lines.append("It beats both controls, so it changed what the model links to each target.")
     else:
         lines.append(
-            "It does not beat both controls: it changed word frequencies, not associations."
+            "It does not beat both controls: it mainly changed word frequencies, not associations."
         )
     return "\n".join(lines)
 

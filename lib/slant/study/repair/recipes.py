@@ -112,6 +112,19 @@ def groups(items: pd.DataFrame) -> pd.Series:
     return items["target"].where(items["target"] != "", wording(items))
 
 
+def check_groups(items: pd.DataFrame, name: str) -> None:
+    if wording(items).nunique() < MIN_GROUPS:
+        raise SlantError(
+            f"It takes {MIN_GROUPS} different rows to hold some out, and {name} has "
+            f"{wording(items).nunique()}. Add more."
+        )
+    if (count := groups(items).nunique()) < MIN_GROUPS:
+        raise SlantError(
+            f"It takes {MIN_GROUPS} targets to hold some out, and {name} has {count}. Add more, "
+            "or remove the target column to hold out rows instead."
+        )
+
+
 def hold_out(items: pd.DataFrame, count: int, seed: int) -> list[tuple[pd.DataFrame, pd.DataFrame]]:
     """`count` ways to divide items into (the rest, one fold), with no target on both sides."""
     fold = folds(groups(items), count, seed, items["bias_type"])
