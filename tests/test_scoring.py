@@ -56,6 +56,16 @@ def test_equals_hugging_face_with_and_without_ablation(architecture, texts, chec
 
 
 @bridge_4
+def test_attention_is_fused_while_scoring_and_has_its_hooks_afterwards(checkpoint):
+    model = slant.load(checkpoint("llama"), device="cpu")
+    with torch.profiler.profile() as profile:
+        log_probs(model, SHORT)
+    assert "aten::scaled_dot_product_attention" in {event.name for event in profile.events()}
+    assert model.original_model.config._attn_implementation == "eager"
+    assert "blocks.0.attn.hook_pattern" in model.run_with_cache(SHORT[0])[1]
+
+
+@bridge_4
 def test_a_sliding_window_rules_out_packing_only_past_its_width(checkpoint):
     model = slant.load(checkpoint("gemma2"))
     assert len(ids_of(model.tokenizer, TEXTS[-1])) > 24
