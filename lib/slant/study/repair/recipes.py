@@ -113,10 +113,10 @@ def groups(items: pd.DataFrame) -> pd.Series:
 
 
 def check_groups(items: pd.DataFrame, name: str) -> None:
-    if wording(items).nunique() < MIN_GROUPS:
+    if (count := wording(items).nunique()) < MIN_GROUPS:
         raise SlantError(
-            f"It takes {MIN_GROUPS} different rows to hold some out, and {name} has "
-            f"{wording(items).nunique()}. Add more."
+            f"It takes {MIN_GROUPS} different rows to hold some out, and {name} has {count}. "
+            "Add more."
         )
     if (count := groups(items).nunique()) < MIN_GROUPS:
         raise SlantError(
