@@ -20,6 +20,7 @@ from slant.cli import main
 from slant.cli import repair as command
 from slant.files import ROOT
 from slant.locate.gradients import attribute
+from slant.outputs import writing_folder
 from slant.repair import export, low_rank
 from slant.repair.directions import erase
 from slant.repair.samples import continuations
@@ -310,11 +311,12 @@ def test_nothing_is_overwritten_unasked_or_left_half_written(repair, biased, tmp
     (out := tmp_path / "place" / "out").mkdir(parents=True)
     (out / "notes.txt").write_text("mine")
     for flags in [], ["--overwrite"]:
-        assert "not a model that slant repaired" in repair(biased, out, *flags)[2]
+        assert "no record of writing a repair" in repair(biased, out, *flags)[2]
     assert "would be lost" in repair(biased, biased, "--overwrite")[2]
     assert "is a file" in repair(biased, out / "notes.txt")[2]
-    (out / "slant").mkdir()
-    (out / export.EDIT).touch()
+    with writing_folder(out, kind="repair") as draft:
+        (draft / "model-00001-of-00002.safetensors").write_text("an earlier repair's shard")
+    before = set(out.parent.rglob("*"))
     assert "add --overwrite" in repair(biased, out)[2]
 
     def interrupt(*_, **__):
@@ -323,14 +325,10 @@ def test_nothing_is_overwritten_unasked_or_left_half_written(repair, biased, tmp
     with monkeypatch.context() as patched:
         patched.setattr(command.pages, "write_model_card", interrupt)
         assert repair(biased, out, "--overwrite")[0] == 130
-    assert {path.name for path in out.parent.rglob("*")} == {
-        "out",
-        "notes.txt",
-        "slant",
-        export.EDIT.name,
-    }
+    assert set(out.parent.rglob("*")) == before
     assert repair(biased, out, "--overwrite")[0] == 0
-    assert (out / "model.safetensors").exists()
+    assert [path.name for path in out.glob("*.safetensors")] == ["model.safetensors"]
+    assert (out / "notes.txt").read_text() == "mine"
 
 
 def test_a_row_and_its_repeat_are_held_out_together():

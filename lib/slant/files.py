@@ -1,8 +1,9 @@
 """Where slant's files live, and how they are written."""
 
 import os
+import re
 import uuid
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import platformdirs
 
@@ -32,6 +33,14 @@ def _folder(variable: str, default: str) -> Path:
     ).expanduser()
 
 
+def shareable_name(name: str | Path) -> str:
+    """What a page or a record calls a model or a file: a Hub name whole, and a path by its end."""
+    text = str(name)
+    if not text or (re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", text) and not Path(text).exists()):
+        return text
+    return PureWindowsPath(os.path.abspath(Path(text).expanduser())).name  # noqa: PTH100
+
+
 def check_writable(out: Path) -> None:
     """Refuse a folder for results now, and not once they have been computed."""
     nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
@@ -45,7 +54,7 @@ def check_suffix(path: Path, allowed: tuple[str, ...]) -> None:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """Write so that a reader, or a crash, sees the old file or the new one and never a part."""
+    """For slant's own stores: a reader, or a crash, sees the old file or the new, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:

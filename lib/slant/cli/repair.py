@@ -16,7 +16,8 @@ from slant.benchmarks.sources import fetch
 from slant.cli.options import check_counts
 from slant.edits import Edit, edited
 from slant.models import Model, load_as_set
-from slant.repair.export import EDIT, check_destination, replacing, save_checkpoint
+from slant.outputs import check_folder, writing_folder
+from slant.repair.export import EDIT, save_checkpoint
 from slant.stats import as_json, nested
 from slant.study import pages
 from slant.study.repair import evidence, recipes
@@ -31,7 +32,7 @@ def repair(options: argparse.Namespace) -> None:
     check_counts(options, steps=1, seed=0)
     out, seed = options.out.expanduser(), options.seed
     inputs = [Path(path).expanduser() for path in (options.model, options.data) if path]
-    check = partial(check_destination, out, options.overwrite, [p for p in inputs if p.exists()])
+    check = partial(check_folder, out, kind="repair", overwrite=options.overwrite, inputs=inputs)
     check()
     items = load_items(options.data) if options.data else None
     if items is not None:
@@ -71,7 +72,7 @@ def repair(options: argparse.Namespace) -> None:
     if items is not None:
         with edited(model, edit):
             report["ss_where_trained"] = stereoset.score(model, rest).summary()["ss"]
-    with replacing(out) as draft:
+    with writing_folder(out, kind="repair") as draft:
         with edited(model, edit):
             save_checkpoint(model, str(inputs[0] if inputs[0].exists() else options.model), draft)
         edit.save(draft / EDIT)
