@@ -1,6 +1,6 @@
 """From text to token ids, with exactly the special tokens that were asked for."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from slant.errors import SlantError
@@ -82,3 +82,22 @@ def word_tokens(tokenizer: Any, words: Iterable[str]) -> dict[str, int]:
         for word, span in zip(wanted, spans, strict=True)
         if span.size == 1 and span.ids[-1] != tokenizer.unk_token_id
     }
+
+
+def pieces(
+    tokenizer: Any, text: str, values: Sequence[float], context: str = ""
+) -> list[tuple[str, float]]:
+    """`text` cut at its tokens' ends, each piece with its token's value from `values`.
+
+    The pieces are whole characters, as typed. A byte-level tokenizer may spend several tokens on
+    one character, such as a curly apostrophe: their values are summed.
+    """
+    encoded = tokenizer(context + text, add_special_tokens=False, return_offsets_mapping=True)
+    ends = [end - len(context) for _, end in encoded.offset_mapping[-len(values) : -1]]
+    found: list[tuple[str, float]] = []
+    for start, end, value in zip([0, *ends], [*ends, len(text)], values, strict=True):
+        if end > start or not found:
+            found.append((text[start:end], value))
+        else:
+            found[-1] = found[-1][0], found[-1][1] + value
+    return found
