@@ -22,6 +22,7 @@ from nbformat import NotebookNode
 from slant.benchmarks.sources import SOURCES, fetch
 from slant.errors import SlantError
 from slant.files import NOTEBOOKS
+from slant.progress import HEADLESS
 from slant.study import pages
 from slant.study.profiles import load_profile
 from slant.study.records import MIME_TYPE, Record, load_records
@@ -55,6 +56,7 @@ def select(only: str = "") -> list[Path]:
 def execute(source: Path, output: Path, parameters: Mapping[str, Any]) -> NotebookNode:
     """Run a notebook in a fresh kernel. Its progress goes to our stderr and is not kept."""
     os.environ["PLOTLY_RENDERER"] = "plotly_mimetype"  # the pages draw from this; no browser
+    os.environ[HEADLESS] = "1"
     try:
         notebook = papermill.execute_notebook(
             source,
