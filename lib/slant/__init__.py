@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from slant.sites import HeadDim as HeadDim
     from slant.sites import Neuron as Neuron
     from slant.sites import Residual as Residual
+    from slant.stats import estimate as estimate
     from slant.study.audit.running import audit as audit
 
 _EXPORTS = {
@@ -48,6 +49,7 @@ _EXPORTS = {
     "models": ["load"],
     "scoring": ["log_probs"],
     "sites": ["Head", "HeadDim", "Neuron", "Residual"],
+    "stats": ["estimate"],
     "study.audit.running": ["audit"],
 }
 _HOMES = {name: home for home, names in _EXPORTS.items() for name in names}
