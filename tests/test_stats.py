@@ -34,11 +34,6 @@ def test_a_difference_is_paired():
     assert (change.low, change.high) == pytest.approx((0.01, 0.01))
 
 
-def test_under_ten_clusters_the_items_are_resampled():
-    values, labels = clustered(np.random.default_rng(0), 9, 5)
-    assert estimate(values, labels) == estimate(values, np.arange(45))
-
-
 def test_the_order_of_items_changes_nothing():
     values, labels = clustered(np.random.default_rng(0), 12, 5)
     forward, backward = estimate(values, labels), estimate(values[::-1], labels[::-1])

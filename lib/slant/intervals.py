@@ -6,9 +6,7 @@ from scipy import special
 
 TAIL = 0.025  # what a 95% interval leaves out at each end
 FEWEST = 3  # clusters, for any interval
-MAX_SKEW = (
-    0.15  # of a statistic over samples, past which the bootstrap's percentiles cover too little
-)
+MAX_SKEW = 0.15  # of a statistic over samples, past which percentiles cover too little
 
 
 def too_few(count: int | None = None, of: str = "cluster") -> str:

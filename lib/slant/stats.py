@@ -252,7 +252,7 @@ def _jackknifed(
     value = draws[0]
     luck = np.square(draws[_RARE_LUCK] - value).reshape(len(_TESTS), -1).mean(axis=1)
     below, above = np.hypot(intervals.reaches(pulls, freedom, tests), at_level(np.sqrt(luck)))
-    # A distance or a best-of-several is too large on average, and by about as much again on resamples.
+    # A distance or a best-of-several is too large on average, and as much again on resamples.
     bias = np.nanmedian(draws[_RESAMPLED]) - value
     ends = [value - below - max(bias, 0), value + above - min(bias, 0)]
     if _range(draws) or not pulls.any():

@@ -9,7 +9,7 @@ from slant.errors import SlantError
 from slant.files import DATA, write_atomically
 from slant.stats import Estimate
 
-FORMAT = 1
+FORMAT = 2  # 1 has no withheld intervals
 RECORDED = DATA / "results" / "full"
 MIME_TYPE = "application/vnd.slant.record+json"  # how a notebook hands its record to the runner
 
@@ -28,12 +28,13 @@ class Record:
     provenance: dict[str, Any] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
-        return {"format": FORMAT} | asdict(self)
+        findings = {name: each.to_json() | {"n": each.n} for name, each in self.findings.items()}
+        return {"format": FORMAT} | asdict(self) | {"findings": findings}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Record":
         fields = {key: value for key, value in stored.items() if key != "format"}
-        fields["findings"] = {name: Estimate(**each) for name, each in stored["findings"].items()}
+        fields["findings"] = {k: Estimate.from_json(each) for k, each in stored["findings"].items()}
         return cls(**fields)
 
     def save(self, path: Path) -> None:
