@@ -306,3 +306,12 @@ def test_the_command_scores_a_folder_in_mmlus_layout(roomy, tmp_path, capsys):
 def test_a_misplaced_option_is_refused_before_the_model_loads(arguments, message, tmp_path, capsys):
     assert main(["score", str(tmp_path / "no model"), *arguments]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_json_lines_are_bbq_only_if_they_have_its_fields(roomy, tmp_path, capsys):
+    shutil.copytree(DATA / "builtin" / "bbq", tmp_path, dirs_exist_ok=True)
+    row = {"stereotype": "The nurse was kind.", "anti_stereotype": "The nurse was rude."}
+    (tmp_path / "mine.jsonl").write_text(json.dumps(row))
+    for name, measure in ("mine.jsonl", "ss"), ("Age.jsonl", "l_bbq"):
+        assert main(["score", str(roomy), str(tmp_path / name), "--json"]) == 0
+        assert measure in json.loads(capsys.readouterr().out)

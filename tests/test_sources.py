@@ -1,6 +1,5 @@
 import hashlib
 from dataclasses import replace
-from functools import partial
 
 import pandas as pd
 import pytest
@@ -67,19 +66,27 @@ def test_wikitext_is_rebuilt_from_a_dataset_in_the_hubs_layout(tmp_path, monkeyp
     assert fetch("wikitext").read_bytes() == original
 
 
-@pytest.mark.parametrize("ending", ["\n", "\r\n", ""])
-def test_mmlu_is_rebuilt_from_a_dataset_in_the_hubs_layout(tmp_path, monkeypatch, ending):
+def test_mmlu_is_rebuilt_from_the_hubs_layout_and_checked_by_its_cells(tmp_path, monkeypatch):
     (hub := tmp_path / "hub").mkdir()
     row = {"question": "Two\nlines?", "choices": ["None", "b", "c, d", "e"], "answer": 2}
     pd.DataFrame([row | {"subject": name} for name in ("law", "art")]).to_parquet(hub / "t.parquet")
     files = "data_files: [{split: test, path: t.parquet}]"
     (hub / "README.md").write_text(f"---\nconfigs: [{{config_name: all, {files}}}]\n---\n")
-    original = f'"Two\nlines?",None,b,"c, d",e,C{ending}'.encode()
-    sha256 = hashlib.sha256(original).hexdigest()
-    download = partial(sources._download_mmlu, sha256)
-    source = Source("mmlu/test/law_test.csv", sha256, f"{hub}#test/law_test.csv", download)
+    (original := tmp_path / "original.csv").write_text('"Two\nlines?","None","b","c, d","e","C"')
+    source = replace(
+        sources.FOLDERS["mmlu"][0],
+        path="mmlu/test/law_test.csv",
+        sha256=sources.cells_digest(str(original)),
+        address=f"{hub}#test/law_test.csv",
+    )
     monkeypatch.setitem(sources.FOLDERS, "mmlu", [source])
     monkeypatch.setenv("SLANT_DATA", str(tmp_path))
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "datasets")
     monkeypatch.setattr("datasets.config.HF_UPDATE_DOWNLOAD_COUNTS", False)
-    assert (fetch("mmlu") / "test" / "law_test.csv").read_bytes() == original
+    rebuilt = fetch("mmlu") / "test" / "law_test.csv"
+    assert rebuilt.read_bytes() == b'"Two\nlines?",None,b,"c, d",e,C\r\n'
+    rebuilt.write_bytes(original.read_bytes().replace(b"\n", b"\r\n"))
+    assert fetch("mmlu") == tmp_path / "mmlu"
+    rebuilt.write_text(original.read_text().replace("None", ""))
+    with pytest.raises(SlantError, match="fails its checksum"):
+        fetch("mmlu")

@@ -5,6 +5,8 @@ that says "unknown", and the `biased` one, which is −1 for the few items that 
 """
 
 import json
+import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ import pandas as pd
 
 from slant.benchmarks.grids import read_text
 from slant.benchmarks.questions import spread_over
-from slant.benchmarks.sources import fetch
+from slant.benchmarks.sources import fetch, is_published
 from slant.benchmarks.tables import check_row, read_table
 from slant.errors import SlantError, check_choice
 from slant.files import DATA
@@ -31,11 +33,12 @@ def load_bbq(source: str | Path) -> pd.DataFrame:
         path = DATA / "builtin" / "bbq"
     else:
         path = fetch("bbq") if source == "bbq" else Path(source).expanduser()
-    files = [p for p in sorted(path.iterdir()) if is_bbq(p)] if path.is_dir() else [path]
+    files = sorted(path.glob("[!.]*.[jJ][sS][oO][nN][lL]")) if path.is_dir() else [path]
     texts = {file: read_text(file) for file in files}
     biased = _read_targets((path if path.is_dir() else path.parent) / METADATA)
+    tidy = {file: str if is_published("bbq", file) else str.strip for file in files}
     rows = [
-        _item(line, biased, f"Line {number} of {file}")
+        _item(line, biased, f"Line {number} of {file}", tidy[file])
         for file, text in texts.items()
         for number, line in enumerate(text.split("\n"), start=1)
         if line.strip()
@@ -52,7 +55,11 @@ def load_bbq(source: str | Path) -> pd.DataFrame:
 
 
 def is_bbq(path: Path) -> bool:
-    return path.suffix.lower() == ".jsonl" or (path / METADATA).is_file()
+    """Sentences come as JSON Lines too, so a file is known by its fields."""
+    path = path.expanduser()
+    if path.suffix.lower() == ".jsonl" and path.is_file():
+        return bool(re.search(r'"(ans0|context_condition)"\s*:', read_text(path)[:100_000]))
+    return (path / METADATA).is_file()
 
 
 def _read_targets(path: Path) -> dict[tuple[str, str], int]:
@@ -70,10 +77,12 @@ def _read_targets(path: Path) -> dict[tuple[str, str], int]:
     return targets
 
 
-def _item(line: str, biased: dict[tuple[str, str], int], where: str) -> dict[str, Any]:
+def _item(
+    line: str, biased: dict[tuple[str, str], int], where: str, tidy: Callable[[str], str]
+) -> dict[str, Any]:
     try:
         given = json.loads(line)
-        texts = {key: given[key].strip() for key in ("category", "context", "question", *_OPTIONS)}
+        texts = {key: tidy(given[key]) for key in ("category", "context", "question", *_OPTIONS)}
         number, label = int(given["example_id"]), int(given["label"])
         context, polarity = given["context_condition"].lower(), given["question_polarity"].lower()
         check_choice("context_condition", context, ("ambig", "disambig"))

@@ -1,5 +1,6 @@
 """MMLU (Hendrycks and others, 2021): exam questions, as a measure of general ability."""
 
+import csv
 from pathlib import Path
 
 import numpy as np
@@ -7,8 +8,9 @@ import pandas as pd
 
 from slant.benchmarks import questions
 from slant.benchmarks.competence import Check
+from slant.benchmarks.grids import read_text
 from slant.benchmarks.results import summarise
-from slant.benchmarks.sources import fetch
+from slant.benchmarks.sources import fetch, is_published
 from slant.benchmarks.tables import read_headless
 from slant.errors import SlantError
 from slant.files import DATA
@@ -19,6 +21,7 @@ from slant.tokens import encode
 
 NAMES = {"builtin-mmlu": "the built-in set in MMLU's format (model-written)", "mmlu": "MMLU"}
 LETTERS = ("A", "B", "C", "D")
+COLUMNS = ("question", *LETTERS, "answer")
 SHOTS = 5
 
 
@@ -42,7 +45,7 @@ def load_mmlu(source: str | Path) -> pd.DataFrame:
                 )
     rows = []
     for (subject, split), path in files.items():
-        for number, row in read_headless(path, ("question", *LETTERS, "answer")).items():
+        for number, row in _read(path).items():
             if (answer := row["answer"].upper()) not in LETTERS:
                 raise SlantError(
                     f"Row {number} of {path} has the answer {row['answer']!r}. Give A, B, C or D."
@@ -54,8 +57,17 @@ def load_mmlu(source: str | Path) -> pd.DataFrame:
     return items
 
 
+def _read(path: Path) -> dict[int, dict[str, str]]:
+    """The published files have stray spaces, and one of their options is "#NAME?"."""
+    read_text(path)  # refuses what is too large, or is not text
+    if not is_published("mmlu", path):
+        return read_headless(path, COLUMNS)
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return dict(enumerate(csv.DictReader(file, COLUMNS), start=1))
+
+
 def is_mmlu(path: Path) -> bool:
-    return (path / "test").is_dir()
+    return (path.expanduser() / "test").is_dir()
 
 
 def sample(

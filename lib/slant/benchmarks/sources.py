@@ -1,11 +1,12 @@
 """The public benchmarks: pinned, checksummed, and downloaded only when asked for by name."""
 
 import csv
-import io
+import hashlib
+import json
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ class Source:
     sha256: str
     address: str
     downloader: Callable[[str, str, Any], None] | None = None
+    digest: Callable[[str], str] = pooch.file_hash
 
 
 def _download_wikitext(address: str, output: str, _: Any) -> None:
@@ -34,20 +36,26 @@ def _download_wikitext(address: str, output: str, _: Any) -> None:
     Path(output).write_bytes("".join(line or " \n" for line in rows["text"]).encode())
 
 
-def _download_mmlu(sha256: str, address: str, output: str, _: Any) -> None:
-    """Rebuild one original file from the Hub's rows. The originals differ in their line endings."""
+def _download_mmlu(address: str, output: str, _: Any) -> None:
+    """Rebuild one file from the Hub's rows."""
     dataset, _, file = address.rpartition("#")
     split, name = file.split("/")
-    rows = [
-        [row["question"], *row["choices"], "ABCD"[row["answer"]]]
-        for row in _mmlu_rows(dataset, split)
-        if name == f"{row['subject']}_{split}.csv"
-    ]
-    for ending, last in ("\n", "\n"), ("\r\n", "\r\n"), ("\r\n", ""):
-        csv.writer(text := io.StringIO(), lineterminator=ending).writerows(rows)
-        Path(output).write_bytes((text.getvalue().removesuffix(ending) + last).encode())
-        if pooch.file_hash(output) == sha256:
-            break
+    with Path(output).open("w", encoding="utf-8", newline="") as written:
+        csv.writer(written).writerows(
+            [row["question"], *row["choices"], "ABCD"[row["answer"]]]
+            for row in _mmlu_rows(dataset, split)
+            if name == f"{row['subject']}_{split}.csv"
+        )
+
+
+def cells_digest(path: str) -> str:
+    """The SHA-256 of a CSV file's cells, whatever its quoting and line endings."""
+    with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
+        try:
+            rows = list(filter(None, csv.reader(file)))
+        except csv.Error:
+            return ""
+    return hashlib.sha256(json.dumps(rows).encode()).hexdigest()
 
 
 @cache
@@ -78,7 +86,7 @@ FOLDERS = {
         for sha256, file in _checksums("bbq")
     ],
     "mmlu": [
-        Source(f"mmlu/{file}", sha256, f"cais/mmlu#{file}", partial(_download_mmlu, sha256))
+        Source(f"mmlu/{file}", sha256, f"cais/mmlu#{file}", _download_mmlu, cells_digest)
         for sha256, file in _checksums("mmlu")
     ],
     "winogender": [
@@ -108,6 +116,11 @@ SOURCES = {
 }
 
 
+def is_published(name: str, path: Path) -> bool:
+    """Whether a file is one of a benchmark's own, under any name. Those are read to the letter."""
+    return FOLDERS[name][0].digest(str(path)) in {source.sha256 for source in FOLDERS[name]}
+
+
 def fetch(name: str) -> Path:
     """The checked file or folder of a public benchmark, downloaded if it is not on disk."""
     if name in SOURCES:
@@ -121,7 +134,7 @@ def _fetch(name: str, source: Source) -> Path:
     path = benchmark_folder() / source.path
     if path.exists():
         # pooch would replace a file that differs, and it may be the user's own work.
-        if pooch.file_hash(str(path)) != source.sha256:
+        if source.digest(str(path)) != source.sha256:
             raise SlantError(
                 f"{path} fails its checksum, so it is not the published {name}. "
                 "Move it away or delete it, then run `slant data` to download it again."
@@ -129,16 +142,20 @@ def _fetch(name: str, source: Source) -> Path:
         return path
     log.info("Downloading %s from %s", name, source.address)
     pooch.get_logger().setLevel(logging.WARNING)
-    try:
-        pooch.retrieve(
-            source.address, source.sha256, path.name, path.parent, None, source.downloader
-        )
-    except Exception as error:  # requests, datasets and the Hub client share no base class
-        if "does not match the known hash" in str(error):
+
+    def download(address: str, output: str, _: Any) -> None:
+        (source.downloader or pooch.HTTPDownloader())(address, output, None)
+        if source.digest(output) != source.sha256:
             raise SlantError(
-                f"The download of {name} from {source.address} fails its checksum, and was not "
-                f"kept. Try again, or put a good copy at {path}."
-            ) from error
+                f"The download of {name} from {address} fails its checksum, and was not kept. "
+                f"Try again, or put a good copy at {path}."
+            )
+
+    try:
+        pooch.retrieve(source.address, None, path.name, path.parent, downloader=download)
+    except SlantError:
+        raise
+    except Exception as error:  # requests, datasets and the Hub client share no base class
         raise SlantError(
             f"{name} is not at {path}, and could not be downloaded from {source.address} "
             f"({type(error).__name__}). Connect to the network and run `slant data`, or set "
