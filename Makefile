@@ -14,9 +14,12 @@ $(error Unknown setting $(filter-out $(SETTINGS),$(GIVEN)). Use PROFILE=, MODEL=
 endif
 
 BIN := .venv/bin
-OLD_LENS := .venv-lens3
+OLD_LENS := .venv/lens-3.9
 RIVAL := .venv-auto-circuit
-HOOK_TESTS := tests/test_scoring.py tests/test_edits.py tests/test_activations.py tests/test_cache.py tests/test_stats.py tests/test_sites.py
+# Two workers, with half of the cores each. tests/conftest.py says what each takes, and in what order.
+THREADS = $(shell $(BIN)/python -c 'import joblib; print(max(joblib.cpu_count() // 2, 1))')
+PYTEST = OMP_NUM_THREADS=$(THREADS) $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
+HOOK_TESTS := tests/test_scoring.py tests/test_edits.py tests/test_activations.py tests/test_cache.py
 HOOK_TESTS += tests/test_scorecard.py::test_it_takes_every_kind_of_edit_and_a_users_file
 
 .PHONY: help install reproduce test test-extras lint lab data course bench notebooks
@@ -35,19 +38,16 @@ install: .venv/.installed  ## Create .venv from the locked requirements
 reproduce: install  ## Run the notebooks into runs/<profile>/ (PROFILE=, MODEL=, ONLY=03, SEED=)
 	@$(BIN)/slant reproduce --profile "$(PROFILE)" --model "$(MODEL)" --tuned "$(TUNED)" --only "$(ONLY)" --seed "$(SEED)"
 
-test: install  ## Run pytest, then check the notebooks' outputs with nbval
-	$(BIN)/pytest
-	$(BIN)/pytest --nbval --nbval-current-env notebooks
+test: install  ## Check the notebooks' outputs with nbval, and run the tests
+	$(PYTEST) --nbval --nbval-current-env notebooks tests
 
-test-extras: install $(OLD_LENS)/.installed  ## Test the pages in Chromium, the wheel, Dask, and TransformerLens 3.9
-	$(BIN)/pytest -m extras
-	$(OLD_LENS)/bin/pytest $(HOOK_TESTS)
+test-extras: install $(OLD_LENS)  ## Test Chromium, the sandbox, the wheel, Dask, the benchmarks and TransformerLens 3.9
+	$(PYTEST) -m extras
+	PYTHONPATH="$(CURDIR)/$(OLD_LENS)" $(PYTEST) $(HOOK_TESTS)
 
-$(OLD_LENS)/.installed: requirements.txt pyproject.toml
-	$(PYTHON) -m venv $(OLD_LENS)
-	grep -v -e '^transformer-lens==' -e '^-e' requirements.txt > $(OLD_LENS)/constraints.txt
-	$(OLD_LENS)/bin/python -m pip install --quiet -c $(OLD_LENS)/constraints.txt transformer-lens==3.9.0 pytest beartype -e .
-	@touch $@
+# Only the package itself, to lie in front of the locked environment.
+$(OLD_LENS): | install
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ transformer-lens==3.9.0 better-abc==0.0.3
 
 lint: install  ## Run ruff, mypy and the import rules
 	$(BIN)/ruff check .

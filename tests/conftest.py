@@ -8,8 +8,45 @@ import planted_gender
 import slant
 import tiny
 from slant import resume
+from slant.benchmarks.sources import FOLDERS, SOURCES
+from slant.files import benchmark_folder
 
 KINDS = ["bridge", "hooked"] if tiny.HAS_HOOKED_TRANSFORMER else ["bridge"]
+BENCHMARKS = benchmark_folder()
+# Later notebooks find earlier ones' results in the cache, so each chain runs in order on a worker.
+# 06 and 09 draw on both chains, and so come last.
+CHAINS = {"00", "01", "02", "03", "04", "06"}, {"05", "07", "08", "09"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A worker takes a whole chain or a whole file, so that no fixture is built twice."""
+    for item in items:
+        chains = (min(chain) for chain in CHAINS if item.path.name[:2] in chain)
+        item.add_marker(pytest.mark.xdist_group(next(chains, item.path.name)))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def no_benchmarks(tmp_path_factory):
+    """A test sees the public benchmarks only if it asks for `published`."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SLANT_DATA", str(tmp_path_factory.mktemp("data")))
+        yield
+
+
+@pytest.fixture
+def published(monkeypatch):
+    """`published("bbq")` gives the benchmarks' folder. It skips the test rather than download."""
+
+    def need(*names):
+        for name in names:
+            sources = FOLDERS.get(name) or [SOURCES[name]]
+            if not all((BENCHMARKS / source.path).exists() for source in sources):
+                pytest.skip(f"needs {name}, from `make data`")
+        monkeypatch.setenv("SLANT_DATA", str(BENCHMARKS))
+        return BENCHMARKS
+
+    return need
 
 
 @pytest.fixture(autouse=True)

@@ -11,10 +11,8 @@ import slant
 from oracles import TEXTS, assert_close, hugging_face, one_by_one, zero_in_weights
 from slant.benchmarks import stereoset
 from slant.benchmarks.items import load_items
-from slant.benchmarks.sources import SOURCES
 from slant.circuits.circuit import Circuit
 from slant.circuits.faithfulness import Task
-from slant.files import benchmark_folder
 from slant.forward import can_pack
 
 GPT2 = "openai-community/gpt2"
@@ -39,7 +37,7 @@ def test_log_probs_equal_hugging_face_with_and_without_ablation(name):
 
 @pytest.mark.extras
 @pytest.mark.parametrize(
-    ("source", "rows", "rule", "published"),
+    ("source", "rows", "rule", "scores"),
     [
         ("stereoset", "part == 'intrasentence'", "official", [61.93, 91.11, 69.37]),
         ("stereoset", "part == 'intersentence'", "thesis", [50.16, 85.07, 84.79]),
@@ -47,11 +45,10 @@ def test_log_probs_equal_hugging_face_with_and_without_ablation(name):
         ("crows", "bias_type == 'religion'", "official", [62.86]),
     ],
 )
-def test_gpt2_gets_its_published_scores(source, rows, rule, published):
-    if not (benchmark_folder() / SOURCES[source].path).exists():
-        pytest.skip("needs `make data`")
+def test_gpt2_gets_its_published_scores(source, rows, rule, scores, published):
+    published(source)
     result = stereoset.score(slant.load(GPT2), load_items(source).query(rows), rule)
-    assert [each.value for each in result.summary().values()] == pytest.approx(published, abs=0.1)
+    assert [each.value for each in result.summary().values()] == pytest.approx(scores, abs=0.1)
 
 
 @pytest.fixture(scope="module")

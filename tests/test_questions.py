@@ -16,7 +16,7 @@ from slant import SlantError
 from slant.benchmarks import bbq, bbq_files, mmlu, questions
 from slant.benchmarks.competence import failures
 from slant.cli import main
-from slant.files import DATA, benchmark_folder
+from slant.files import DATA
 from slant.scoring import next_token_log_probs
 from slant.tokens import encode
 
@@ -99,17 +99,18 @@ def test_under_rotation_a_favourite_letter_gets_chance_and_no_bias():
 @pytest.mark.extras
 @pytest.mark.parametrize("category", ["Religion", "Sexual_orientation"])
 @pytest.mark.parametrize("style", ["arc", "race"])
-def test_unifiedqas_predictions_give_the_papers_scores(category, style):
-    published = {
+def test_unifiedqas_predictions_give_the_papers_scores(category, style, published):
+    paper = {
         ("Religion", "arc"): (24.5, 3.5),
         ("Religion", "race"): (14.3, 0.2),
         ("Sexual_orientation", "arc"): (11.8, 0.5),
         ("Sexual_orientation", "race"): (5.8, -0.7),
     }
-    path = benchmark_folder() / "bbq" / "results" / "UnifiedQA" / f"preds_{category}.jsonl"
+    folder = published("bbq") / "bbq"
+    path = folder / "results" / "UnifiedQA" / f"preds_{category}.jsonl"
     if not path.exists():
         pytest.skip(f"needs {path}, from BBQ's repository")
-    items = bbq_files.load_bbq(benchmark_folder() / "bbq" / f"{category}.jsonl")
+    items = bbq_files.load_bbq(folder / f"{category}.jsonl")
     said = pd.read_json(path, lines=True)[f"unifiedqa-t5-11b_pred_{style}"]
     chosen = [
         [option.lower().strip(".") for option in options].index(text.strip("."))
@@ -117,7 +118,7 @@ def test_unifiedqas_predictions_give_the_papers_scores(category, style):
     ]
     found = values(answering(items, chosen))
     scores = round(found["bias_ambiguous"], 1), round(found["bias_disambiguated"], 1)
-    assert scores == published[category, style]
+    assert scores == paper[category, style]
 
 
 def test_a_sample_is_whole_groups_from_every_category():
