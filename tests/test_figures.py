@@ -28,3 +28,15 @@ def test_a_users_text_stays_text_and_plotlys_defaults_are_untouched():
     shown = {figure.layout.title.text, figure.layout.title.subtitle.text, *figure.data[0].text}
     assert shown == {"&lt;b&gt;&#36;x&#36;"}
     assert plotly.io.templates.default == default
+
+
+def test_an_estimate_with_no_interval_is_hollow_and_the_caption_says_why():
+    bare = Estimate.without_interval(3.0, 8, "only 2 clusters")
+    table = tidy({1: Estimate(5, 4, 8, 10), 2: bare}, "condition").assign(x=[0, 1], name="a")
+    for figure in (
+        figures.intervals(table, "condition", axis="x", **LABELS),
+        figures.curves(table, "condition", axis="y", **LABELS),
+        figures.trade_off(table, axis="y", across="x", **LABELS),
+    ):
+        assert figure.data[0].marker.symbol == ("circle", "circle-open")
+        assert figure.layout.title.subtitle.text.endswith("no interval (only 2 clusters)")

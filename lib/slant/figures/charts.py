@@ -50,7 +50,8 @@ def intervals(
     if reference is not None:
         figure.add_vline(reference, **_REFERENCE)
     per_row = 22 + 14 * (table[colour].nunique() if colour else 1)
-    return styled(figure, title, data, height=(100 + per_row * count) * _rows(table, panels, wrap))
+    height = (100 + per_row * count) * _rows(table, panels, wrap)
+    return _finished(figure, table, title, data, height, "error_x")
 
 
 def curves(
@@ -86,7 +87,7 @@ def curves(
     figure.update_yaxes(matches="y" if shared_y else None, showticklabels=True)
     if reference is not None:
         figure.add_hline(reference, **_REFERENCE)
-    return styled(figure, title, data, height=160 + 200 * _rows(table, panels, wrap))
+    return _finished(figure, table, title, data, 160 + 200 * _rows(table, panels, wrap))
 
 
 def trade_off(
@@ -128,7 +129,26 @@ def trade_off(
     figure.update_traces(textposition="top right", textfont_size=11, cliponaxis=False)
     figure.update_yaxes(matches=None, showticklabels=True).update_xaxes(showticklabels=True)
     figure.add_hline(reference, **_REFERENCE).add_vline(0, **_REFERENCE)
-    return styled(figure, title, data, height=120 + 280 * _rows(table, panels, wrap))
+    return _finished(figure, table, title, data, 120 + 280 * _rows(table, panels, wrap))
+
+
+def _finished(
+    figure: go.Figure,
+    table: pd.DataFrame,
+    title: str,
+    data: str,
+    height: int,
+    error: str = "error_y",
+) -> go.Figure:
+    """A solid dot with no whiskers would look certain, so one with no interval is hollow."""
+    withheld = table[table["low"].isna() & table["value"].notna()]
+    if len(withheld):
+        for trace in figure.data:
+            solid, whiskers = trace.marker.symbol, trace[error].array
+            trace.marker.symbol = np.where(np.isnan(whiskers), f"{solid}-open", solid).tolist()
+        reasons = "; ".join(dict.fromkeys(withheld.get("withheld", pd.Series()).dropna()))
+        data += f". Hollow dots have no interval{reasons and f' ({reasons})'}"
+    return styled(figure, title, data, height)
 
 
 def _rows(table: pd.DataFrame, panels: str | None, wrap: int) -> int:
