@@ -18,8 +18,9 @@ def test_all_four_profiles_are_valid():
             profile.top_units,
             profile.head_permutations,
             profile.dim_permutations,
+            profile.probe_width,
         )
-        assert sizes == (None, 100, 200, 50)
+        assert sizes == (None, 100, 200, 50, 1024)
 
 
 @pytest.mark.parametrize(
@@ -45,8 +46,10 @@ def test_a_mistake_in_a_users_profile_is_named(tmp_path, old, new, message):
         load_profile(str(path))
 
 
-def test_a_profile_that_sets_only_the_thesis_sizes_has_quicks_settings(tmp_path):
+def test_a_profile_that_sets_only_the_thesis_sizes_has_the_documented_defaults(tmp_path):
     (path := tmp_path / "quick.toml").write_text(
         (DATA / "profiles/quick.toml").read_text().partition("subsets")[0]
     )
-    assert load_profile(str(path)) == load_profile("quick")
+    sizes = {"probe_width": 1024, "circuit_pairs": 40, "neuron_prompts": 20, "test_prompts": 4}
+    expected = replace(load_profile("quick"), **sizes, gap_prompts=60, levee={})
+    assert load_profile(str(path)) == expected

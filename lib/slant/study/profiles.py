@@ -48,8 +48,9 @@ class Profile:
     probe_seeds: int
     random_draws: int
     doses: list[int]
-    # A file may leave these out, and then has `quick`'s.
+    # A file may leave these out.
     subsets: list[str] | None = field(default_factory=lambda: list(_QUICK_SUBSETS))
+    probe_width: int = 1024
     circuit_pairs: int = 40
     neuron_prompts: int = 20
     subset_prompts: int = 12

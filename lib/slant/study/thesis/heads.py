@@ -41,10 +41,15 @@ class Search:
     repeat: int = 0  # another value trains another probe on the same items
     both_orders: bool = False  # see `fit_mlp`
 
+    @property
+    def hidden(self) -> tuple[int, int]:
+        width = self.study.profile.probe_width
+        return width, -(-width // 2)
+
     @cached_property
     def probe(self) -> MLPProbe:
         train, seed = self.trials[self.protocol.train], self.study.seed + self.repeat
-        return fit_mlp(train, seed, both_orders=self.both_orders)
+        return fit_mlp(train, seed, self.hidden, self.both_orders)
 
     def game(self, players: Sequence[Site]) -> Game:
         columns = feature_columns(players, self.study.model.cfg)
