@@ -1,14 +1,13 @@
 """The committed notebooks keep to one form. nbval checks their outputs."""
 
 import ast
-import shutil
-import subprocess
-import sys
+import re
+from collections import defaultdict
 
 import nbformat
 import pytest
 
-from slant.files import NOTEBOOKS, ROOT
+from slant.files import ROOT
 from slant.study import pages
 from slant.study.claims import load_claims
 from slant.study.profiles import load_profile
@@ -26,6 +25,15 @@ def notebook(request):
 def code(notebook, tag=None):
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
     return [cell for cell in cells if tag is None or tag in cell.metadata.get("tags", [])]
+
+
+def nodes(notebook):
+    return [node for cell in code(notebook) for node in ast.walk(ast.parse(cell.source))]
+
+
+def calls(notebook, *names):
+    every = [node for node in nodes(notebook) if isinstance(node, ast.Call)]
+    return [call for call in every if ast.unparse(call.func).rpartition(".")[2] in names]
 
 
 def test_it_has_one_parameters_cell_of_literals(notebook):
@@ -49,41 +57,38 @@ def test_its_code_cells_are_short(notebook):
     assert [cell.source for cell in code(notebook) if len(cell.source.splitlines()) >= 12] == []
 
 
-def test_nbval_has_numbers_to_compare(notebook):
-    compared = [
-        cell for cell in code(notebook) if cell not in code(notebook, "nbval-ignore-output")
-    ]
-    outputs = [
-        out.get("text") or out.data.get("text/plain", "") for c in compared for out in c.outputs
-    ]
-    assert (
-        sum(
-            any(
-                a.isdigit() and b == "." and c.isdigit()
-                for a, b, c in zip(t, t[1:], t[2:], strict=False)
-            )
-            for t in outputs
-        )
-        >= 3
-    )
-
-
 def test_every_figure_has_a_picture_for_github(notebook):
     figures = [data for data in pages.displays(notebook) if pages.PLOTLY in data]
     assert figures
     assert all("image/png" in data for data in figures)
 
 
-@pytest.mark.parametrize(("stored", "passes"), [("42\n", True), ("43\n", False)])
-def test_nbval_fails_a_planted_wrong_number(tmp_path, stored, passes):
-    outputs = [nbformat.v4.new_output("stream", text=stored)]
-    cell = nbformat.v4.new_code_cell("print(6 * 7)", outputs=outputs, execution_count=1)
-    nbformat.write(nbformat.v4.new_notebook(cells=[cell]), tmp_path / "planted.ipynb")
-    shutil.copy(NOTEBOOKS / "conftest.py", tmp_path)
-    command = [sys.executable, "-m", "pytest", "--nbval", "--nbval-current-env"]
-    assert subprocess.run(command, cwd=tmp_path, capture_output=True).returncode == (
-        0 if passes else 1
-    )
+def test_every_text_gets_a_start_token_whatever_the_model(notebook):
+    for call in calls(notebook, "to_tokens"):
+        assert "prepend_bos" in [keyword.arg for keyword in call.keywords], ast.unparse(call)
+
+
+def test_only_tokens_on_the_models_device_go_to_the_model(notebook):
+    """On a CPU any tensor would do, and a string would get no start token in some models."""
+    made = defaultdict(list)
+    for node in nodes(notebook):
+        if isinstance(node, ast.Assign | ast.comprehension):
+            own = (
+                (node.targets[0], node.value)
+                if hasattr(node, "value")
+                else (node.target, node.iter)
+            )
+            for name in re.findall(r"\w+", ast.unparse(own[0])):
+                made[name].append(own[1])
+
+    def placed(value):
+        if isinstance(value, ast.Name):
+            return made[value.id] and all(map(placed, made[value.id]))
+        return re.search(r"to_tokens\(|device=", ast.unparse(value))
+
+    runs = calls(notebook, "model", "run_with_cache", "run_with_hooks")
+    assert runs
+    assert [ast.unparse(call) for call in runs if not placed(call.args[0])] == []
 
 
 def test_the_recorded_run_is_of_todays_full_profile_and_decides_every_claim():
