@@ -52,7 +52,7 @@ def test_a_claim_with_no_record_says_what_it_needs():
 
 
 def test_a_record_saves_and_loads(tmp_path):
-    record(71, 75).save(tmp_path / "01_probe.json")
+    (tmp_path / "01_probe.json").write_bytes(record(71, 75).to_bytes())
     assert load_records(tmp_path) == {"01": record(71, 75)}
 
 

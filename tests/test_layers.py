@@ -14,6 +14,7 @@ from slant import models
 from slant.benchmarks import bbq, bbq_files
 from slant.benchmarks.questions import Answers
 from slant.cli import main
+from slant.errors import SlantError
 from slant.locate.task_vectors import BASE, Condition
 from slant.sites import thirds
 from slant.study import Study
@@ -155,6 +156,11 @@ def test_two_layers_are_enough_to_run(tmp_path, capsys):
     assert all(
         "inconclusive" in v for v in json.loads(capsys.readouterr().out)["verdicts"].values()
     )
+    for name in "layers.html", "summary.json", "conditions.csv":
+        assert tmp_path.parent.name not in (tmp_path / name).read_text()  # no local path
+    (tmp_path / "summary.json").write_text("my notes")
+    assert main(command) == 2
+    assert "summary.json has been edited" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("tuned", "message"), [("gpt2", "model_type"), ("llama", "Give two")])
@@ -170,7 +176,9 @@ def test_a_wrong_pair_is_refused_before_any_work(
 
 def test_the_notebooks_parameters_choose_the_pair():
     own = Study().profile.model_pairs
-    assert pairs_for(Study()) == pairs_for(Study(model="distilbert/distilgpt2")) == own
+    assert pairs_for(Study()) == pairs_for(Study(model=own[0][0])) == own
+    with pytest.raises(SlantError, match="fine-tuned from distilbert/distilgpt2"):
+        pairs_for(Study(model="distilbert/distilgpt2"))
     assert pairs_for(Study(), "my/tuned") == [[own[0][0], "my/tuned"]]
     assert pairs_for(Study(model="my/base"), "my/tuned") == [["my/base", "my/tuned"]]
     gemma = ["google/gemma-2-2b", "google/gemma-2-2b-it"]

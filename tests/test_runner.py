@@ -52,9 +52,10 @@ def test_a_run_leaves_pages_and_verdicts_and_a_failed_one_loses_nothing(
     monkeypatch.setenv("JUPYTER_PATH", str(tmp_path))
 
     folder, records = runner.reproduce(model=str(checkpoint("gpt2")), out=tmp_path / "runs")
-    written = {path.name: path.read_text() for path in folder.iterdir()}
+    written = {path.name: path.read_text() for path in folder.glob("[!.]*")}
     assert set(written) == {"00_toy.ipynb", "00_toy.html", "00_toy.json", "index.html"}
     assert sys.executable in written["00_toy.ipynb"]
+    assert not any(str(checkpoint("gpt2")) in text for text in written.values())
     assert "some progress" in capfd.readouterr().err
     assert '"stderr"' not in written["00_toy.ipynb"]
     assert {"weights", "profile", "versions", "date"} <= set(records["00"].provenance)

@@ -3,8 +3,9 @@
 import argparse
 from typing import Any
 
-from slant.files import check_writable, write_atomically
+from slant.files import shareable_name
 from slant.locate.task_vectors import ALL, BASE, BY_LAYER
+from slant.outputs import check_outputs, write_outputs
 from slant.stats import as_json
 from slant.study import Study, pages
 from slant.study.levee import evidence, plots, reading
@@ -15,7 +16,9 @@ FORMAT = 1  # of summary.json, and of the table beside it
 
 
 def layers(options: argparse.Namespace) -> None:
-    check_writable(out := options.out.expanduser())
+    out = options.out.expanduser()
+    page, summary, conditions = out / "layers.html", out / "summary.json", out / "conditions.csv"
+    check_outputs(page, summary, conditions, kind="layers")
     study = LayerStudy(
         Study(options.profile, seed=options.seed),
         *(options.base, options.tuned, options.part, options.scoring or "letter", options.rotate),
@@ -24,7 +27,8 @@ def layers(options: argparse.Namespace) -> None:
     )
     report = {
         "format": FORMAT,
-        **{key: vars(options)[key] for key in ("base", "tuned", "part", "profile", "seed")},
+        **{key: shareable_name(vars(options)[key]) for key in ("base", "tuned", "profile")},
+        **{key: vars(options)[key] for key in ("part", "seed")},
         "data": repr(study.battery).splitlines(),
         "verdicts": {measure: reading.verdict(study, measure) for measure in BIAS},
         "warnings": reading.warnings(study),
@@ -38,14 +42,15 @@ def layers(options: argparse.Namespace) -> None:
     drawn += [] if options.thirds else [plots.by_layer(study, kind) for kind in BY_LAYER]
     drawn += [plots.trade_off(study, against) for against in ("log perplexity", "MMLU")]
 
-    write_atomically(
-        out / "conditions.csv", table.to_csv(index=False, float_format="%.6g").encode()
-    )
-    write_atomically(out / "summary.json", f"{as_json(report)}\n".encode())
-    pages.write_layers(out / "layers.html", report, drawn)
+    files = {
+        page: pages.layers_page(report, drawn),
+        summary: f"{as_json(report)}\n".encode(),
+        conditions: table.to_csv(index=False, float_format="%.6g").encode(),
+    }
+    write_outputs(files, kind="layers")
     print(as_json(report) if options.json else _in_words(study, report))
     if not options.json:
-        print(f"\nOpen {out / 'layers.html'}")
+        print(f"\nOpen {page}")
 
 
 def _in_words(study: LayerStudy, report: dict[str, Any]) -> str:

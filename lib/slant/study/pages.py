@@ -25,11 +25,15 @@ def displays(notebook: NotebookNode) -> Iterator[dict[str, Any]]:
         yield from (output.data for output in cell.get("outputs", []) if "data" in output)
 
 
+def notebook_bytes(notebook: NotebookNode) -> bytes:
+    return f"{nbformat.writes(notebook)}\n".encode()
+
+
 def write_notebook(notebook: NotebookNode, path: Path) -> None:
-    write_atomically(path, f"{nbformat.writes(notebook)}\n".encode())
+    write_atomically(path, notebook_bytes(notebook))
 
 
-def write_html(notebook: NotebookNode, path: Path) -> None:
+def notebook_page(notebook: NotebookNode, name: str) -> bytes:
     """The figures work offline. The formulas need MathJax, and show as TeX without a network."""
     notebook = copy.deepcopy(notebook)
     for i, data in enumerate(data for data in displays(notebook) if PLOTLY in data):
@@ -43,11 +47,12 @@ def write_html(notebook: NotebookNode, path: Path) -> None:
             cell.source = cell.source.replace(".ipynb)", ".html)")
     # With require.js on the page, Plotly would register as a module and draw nothing.
     exporter = HTMLExporter(require_js_url="data:,")
-    page, _ = exporter.from_notebook_node(notebook, {"metadata": {"name": path.stem}})
-    write_atomically(path, page.encode())
+    return exporter.from_notebook_node(notebook, {"metadata": {"name": name}})[0].encode()
 
 
-def write_index(folder: Path, records: Mapping[str, Record]) -> None:
+def index_page(
+    profile: str, sources: Sequence[Path], records: Mapping[str, Record], skipped: str = ""
+) -> bytes:
     """The claims table, and a link to each notebook that has a record."""
     notebooks = [
         {
@@ -55,23 +60,27 @@ def write_index(folder: Path, records: Mapping[str, Record]) -> None:
             "model": records[path.name[:2]].model,
             "title": nbformat.read(path, 4).cells[0].source.splitlines()[0].lstrip("# "),
         }
-        for path in sorted(folder.glob("*.ipynb"))
-        if path.name[:2] in records and path.with_suffix(".json").exists()
+        for path in sources
+        if path.name[:2] in records
     ]
     page = _TEMPLATES.get_template("index.html.jinja").render(
-        profile=folder.name,
+        profile=profile,
         run=next(iter(records.values())),
         notebooks=notebooks,
+        skipped=skipped if len(notebooks) < len(sources) else "",
         claims=claims_table(records).to_dict("records"),
     )
-    write_atomically(folder / "index.html", page.encode())
+    return page.encode()
 
 
-def write_layers(path: Path, report: Mapping[str, Any], figures: Sequence[Any]) -> None:
+def layers_page(report: Mapping[str, Any], figures: Sequence[Any]) -> bytes:
     """`slant layers`' verdicts and figures, as one page that needs no network."""
-    drawn = [f.to_html(include_plotlyjs=i == 0, full_html=False) for i, f in enumerate(figures)]
-    page = _TEMPLATES.get_template("layers.html.jinja").render(report, figures=drawn)
-    write_atomically(path, page.encode())
+    settings = {"displayModeBar": False, "responsive": True}
+    drawn = [
+        figure.to_html(config=settings, include_plotlyjs=i == 0, full_html=False)
+        for i, figure in enumerate(figures)
+    ]
+    return _TEMPLATES.get_template("layers.html.jinja").render(report, figures=drawn).encode()
 
 
 def write_model_card(path: Path, report: Mapping[str, Any], on_hub: bool) -> None:

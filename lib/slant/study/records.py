@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from slant.errors import SlantError
-from slant.files import DATA, write_atomically
+from slant.files import DATA
 from slant.stats import Estimate
 
 FORMAT = 2  # 1 has no withheld intervals
@@ -37,23 +37,21 @@ class Record:
         fields["findings"] = {k: Estimate.from_json(each) for k, each in stored["findings"].items()}
         return cls(**fields)
 
-    def save(self, path: Path) -> None:
-        text = json.dumps(self.to_json(), indent=1, ensure_ascii=False)
-        write_atomically(path, f"{text}\n".encode())
+    def to_bytes(self) -> bytes:
+        return f"{json.dumps(self.to_json(), indent=1, ensure_ascii=False)}\n".encode()
+
+
+def load_record(path: Path) -> Record:
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["format"] > FORMAT:
+            raise SlantError(f"{path} was written by a newer slant. Upgrade slant to open it.")
+        return Record.from_json(stored)
+    except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
+        raise SlantError(f"{path} is damaged. Delete it, and run its notebook again.") from error
 
 
 def load_records(folder: Path = RECORDED) -> dict[str, Record]:
     """The records in a run's folder, by notebook number; by default, the recorded `full` run."""
-    records = {}
-    for path in sorted(folder.glob("[0-9][0-9]_*.json")):
-        try:
-            stored = json.loads(path.read_bytes())
-            if stored["format"] > FORMAT:
-                raise SlantError(f"{path} was written by a newer slant. Upgrade slant to open it.")
-            record = Record.from_json(stored)
-        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
-            raise SlantError(
-                f"{path} is damaged. Delete it, and run its notebook again."
-            ) from error
-        records[record.notebook] = record
-    return records
+    records = map(load_record, sorted(folder.glob("[0-9][0-9]_*.json")))
+    return {record.notebook: record for record in records}

@@ -5,9 +5,10 @@ import os
 import platform
 import re
 import sys
+import tempfile
 import time
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -17,20 +18,28 @@ import papermill
 import zmq
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
+from nbclient.exceptions import DeadKernelError
 from nbformat import NotebookNode
 
 from slant.benchmarks.sources import SOURCES, fetch
+from slant.cache import digest
 from slant.errors import SlantError
-from slant.files import NOTEBOOKS
+from slant.files import NOTEBOOKS, shareable_name
 from slant.progress import HEADLESS
-from slant.study import pages
-from slant.study.profiles import load_profile
-from slant.study.records import MIME_TYPE, Record, load_records
+from slant.study import Study, pages
+from slant.study.levee.layers import pairs_for
+from slant.study.records import MIME_TYPE, Record
+from slant.study.runs import Run
+from slant.study.sharing import PathHider
 
 LAYERS_NOTEBOOK = "08"  # the one with a second checkpoint
 _FOLDERS = {LAYERS_NOTEBOOK: ("bbq", "mmlu"), "09": ("winogender",)}  # that only these need
 
 log = logging.getLogger(__name__)
+
+
+class _Stopped(SlantError):
+    """A notebook's failure, where it helps to see the cell."""
 
 
 class _ThisInterpreter(AsyncKernelManager):
@@ -57,10 +66,11 @@ def execute(source: Path, output: Path, parameters: Mapping[str, Any]) -> Notebo
     """Run a notebook in a fresh kernel. Its progress goes to our stderr and is not kept."""
     os.environ["PLOTLY_RENDERER"] = "plotly_mimetype"  # the pages draw from this; no browser
     os.environ[HEADLESS] = "1"
+    # papermill fills in a path's braces, as a template's.
+    paths = [re.sub(r"[{}]", r"\g<0>\g<0>", str(path.absolute())) for path in (source, output)]
     try:
         notebook = papermill.execute_notebook(
-            source,
-            output,
+            *paths,
             parameters=dict(parameters),
             kernel_name="python3",
             kernel_manager_class=_ThisInterpreter,
@@ -68,15 +78,18 @@ def execute(source: Path, output: Path, parameters: Mapping[str, Any]) -> Notebo
             log_output=True,
             stderr_file=sys.stderr,
         )
+    except DeadKernelError as error:
+        raise _Stopped(
+            f"The Python process that ran {source.name} died, most likely because memory ran out. "
+            "Close other programs, or choose a smaller model or profile, and repeat the command: "
+            "it resumes from the cache. Earlier results are kept."
+        ) from error
     except papermill.PapermillExecutionError as error:
         if error.ename == "KeyboardInterrupt":
             raise KeyboardInterrupt from error
         if error.ename == SlantError.__name__:
             raise SlantError(error.evalue) from error
-        raise SlantError(
-            f"{source.name} stopped with {error.ename}: {error.evalue}\n"
-            f"Open {output} to see the cell."
-        ) from error
+        raise _Stopped(f"{source.name} stopped with {error.ename}: {error.evalue}") from error
     for cell in notebook.cells:
         if "outputs" in cell:
             cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
@@ -93,48 +106,69 @@ def reproduce(
 ) -> tuple[Path, dict[str, Record]]:
     """Run the notebooks into `out/<profile>`. Returns that folder and its records.
 
-    Notebooks that an earlier run left there are included, if it had this model and seed.
+    Notebooks from an earlier part of the same run are included. Another run is moved aside.
     """
-    settings, sources = load_profile(profile), select(only)
+    study, sources, skipped = Study(profile, model, seed), select(only), ""
     layers = [source for source in sources if source.name.startswith(LAYERS_NOTEBOOK)]
     if tuned and not layers:
         raise SlantError(f"Only notebook {LAYERS_NOTEBOOK} takes a tuned model. Select that one.")
+    try:
+        if layers:
+            pairs_for(study, tuned)
+    except SlantError as reason:
+        if only:
+            raise
+        sources.remove(layers[0])
+        log.info(skipped := f"Skipped: {reason}")
+    hide = PathHider(profile, model, tuned, asdict(study.profile))
+    settings = {source.name[:2]: {"profile": hide(asdict(study.profile))} for source in sources}
+    if LAYERS_NOTEBOOK in settings:
+        settings[LAYERS_NOTEBOOK]["tuned"] = _stamp(tuned) if tuned else None
+    run = Run(out.expanduser(), study.profile, model, seed, select(), settings, skipped)
+    given = (Path(name).expanduser() for name in (profile, model, tuned) if name)
+    run.check(Path.cwd(), *(path for path in given if path.exists()))
     folders = [name for source in sources for name in _FOLDERS.get(source.name[:2], ())]
-    for name in [*SOURCES, *folders] if settings.public else ():
+    for name in [*SOURCES, *folders] if study.profile.public else ():
         fetch(name)  # a missing benchmark should stop the run now, not an hour in
-    folder = out / settings.name
-    folder.mkdir(parents=True, exist_ok=True)
     for i, source in enumerate(sources, start=1):
         log.info("[%d/%d] %s", i, len(sources), source.stem)
         own = {"TUNED": tuned} if source in layers else {}
-        _run(source, folder, {"PROFILE": profile, "MODEL": model, "SEED": seed} | own)
-    records = {
-        number: record
-        for number, record in load_records(folder).items()
-        if record.seed == seed
-        # Some notebooks have a default model of their own.
-        and (record.model == (model or settings.model) or record.provenance.get("MODEL") == model)
-    }
-    pages.write_index(folder, records)
-    return folder, records
+        records = _run(run, source, {"PROFILE": profile, "MODEL": model, "SEED": seed} | own, hide)
+    return run.folder, records
 
 
-def _run(source: Path, folder: Path, parameters: Mapping[str, Any]) -> None:
-    """An earlier run's files are replaced only once this one has succeeded."""
-    started, output = time.monotonic(), folder / source.name
-    unfinished = output.with_suffix(".unfinished.ipynb")
-    notebook = execute(source, unfinished, parameters)
+def _stamp(tuned: str) -> dict[str, str]:
+    """Tells apart two folders of one name, or one before and after more training."""
+    files = sorted(path for path in Path(tuned).expanduser().glob("*") if path.is_file())
+    stats = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+    return {"name": shareable_name(tuned), "files": digest(stats)}
+
+
+def _run(
+    run: Run, source: Path, parameters: Mapping[str, Any], hide: PathHider
+) -> dict[str, Record]:
+    """An earlier run's files are touched only once this notebook has succeeded."""
+    started = time.monotonic()
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            notebook = execute(source, draft := Path(scratch, source.name), parameters)
+        except SlantError as error:
+            kept = run.keep_unfinished(source, draft.read_bytes())
+            if isinstance(error, _Stopped):
+                raise SlantError(f"{error}\nOpen {kept} to see the cell.") from error
+            raise
+    hide.clean(notebook)
     (stored,) = (data[MIME_TYPE] for data in pages.displays(notebook) if MIME_TYPE in data)
     record = Record.from_json(stored)
-    provenance = record.provenance | {
+    provenance = {
+        **record.provenance,
+        **run.settings[source.name[:2]],
         "date": datetime.now(UTC).date().isoformat(),
         "python": platform.python_version(),
         "versions": {
             name: version(name) for name in ("slant", "torch", "transformer-lens", "transformers")
         },
     }
-    pages.write_notebook(notebook, output)
-    pages.write_html(notebook, output.with_suffix(".html"))
-    replace(record, provenance=provenance).save(output.with_suffix(".json"))
-    unfinished.unlink()
+    records = run.keep(source, notebook, replace(record, provenance=provenance))
     log.info("      done in %.0f s", time.monotonic() - started)
+    return records

@@ -1,6 +1,5 @@
 """Every condition's results for one pair of checkpoints, and paired comparisons between them."""
 
-import logging
 from collections.abc import Callable
 from functools import cache, cached_property
 from typing import Any
@@ -12,14 +11,13 @@ from slant import checkpoints
 from slant.benchmarks.competence import failures
 from slant.benchmarks.results import additive
 from slant.errors import SlantError
+from slant.files import shareable_name
 from slant.locate import task_vectors
 from slant.locate.task_vectors import ALL, BASE, Condition
 from slant.stats import Bootstrap, Draws, Estimate, tidy
 from slant.study.levee.battery import MEASURES, Battery, checks
 from slant.study.profiles import load_profile
 from slant.study.setting import Study
-
-log = logging.getLogger(__name__)
 
 
 def pairs_for(run: Study, tuned: str = "") -> list[list[str]]:
@@ -29,7 +27,10 @@ def pairs_for(run: Study, tuned: str = "") -> list[list[str]]:
         return [[run.model_name if base else own[0][0], tuned]]
     known = [pair for pair in [*own, *load_profile("paper").model_pairs] if pair[0] == base]
     if base and not known:
-        log.warning("No tuned twin of %s is known, so %s is studied. Set TUNED.", base, own[0][0])
+        raise SlantError(
+            f"Notebook 08 needs a checkpoint that was fine-tuned from {shareable_name(base)}, and "
+            "none is known. Name one with TUNED= or --tuned."
+        )
     return known[:1] or own
 
 
@@ -58,7 +59,8 @@ class LayerStudy:
 
     def __repr__(self) -> str:
         only = "" if self.part == "both" else f" ({self.part} only)"
-        return f"{self.study.model_name} with layers of {self.tuned}{only}"
+        base, tuned = map(shareable_name, (self.study.model_name, self.tuned))
+        return f"{base} with layers of {tuned}{only}"
 
     @property
     def label(self) -> str:
