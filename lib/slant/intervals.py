@@ -16,7 +16,7 @@ def too_few(count: int | None = None, of: str = "cluster") -> str:
 
 def student(freedom: float, tests: float | np.ndarray = 1) -> np.ndarray:
     """Standard errors to each side, so that `tests` intervals all hold 95 times in 100."""
-    return -special.stdtrit(freedom, TAIL / tests)
+    return np.asarray(-special.stdtrit(freedom, TAIL / tests))
 
 
 def freedom(weights: Float[np.ndarray, " cluster"]) -> float:
