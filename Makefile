@@ -20,7 +20,7 @@ RIVAL := .venv-auto-circuit
 THREADS = $(shell $(BIN)/python -c 'import joblib; print(max(joblib.cpu_count() // 2, 1))')
 PYTEST = OMP_NUM_THREADS=$(THREADS) $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
 HOOK_TESTS := tests/test_scoring.py tests/test_edits.py tests/test_activations.py tests/test_cache.py
-HOOK_TESTS += tests/test_scorecard.py::test_it_takes_every_kind_of_edit_and_a_users_file
+HOOK_TESTS += tests/test_lens_versions.py tests/test_scorecard.py::test_it_takes_every_kind_of_edit_and_a_users_file
 
 .PHONY: help install reproduce test test-extras lint lab data course bench notebooks
 

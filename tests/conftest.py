@@ -85,6 +85,12 @@ def gendered(request, tmp_path_factory):
 
 
 @pytest.fixture
+def unchecked(monkeypatch):
+    """Annotations are not enforced, so an argument of the wrong type meets what a user's does."""
+    monkeypatch.setattr("jaxtyping.config.jaxtyping_disable", True)
+
+
+@pytest.fixture
 def intercept(monkeypatch):
     """`intercept(module, function)` passes the module's input to `function` before each run.
 

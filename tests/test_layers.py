@@ -10,6 +10,7 @@ import pytest
 import planted_gender
 import planted_tuning
 import tiny
+import unusual
 from slant import models
 from slant.benchmarks import bbq, bbq_files
 from slant.benchmarks.questions import Answers
@@ -148,8 +149,9 @@ def test_the_command_writes_a_page_a_table_and_a_summary(planted, tmp_path, caps
     assert not table.loc["L-BBQ"]["competent"].any()
 
 
-def test_two_layers_are_enough_to_run(tmp_path, capsys):
-    base = tiny.save_checkpoint("qwen2", tmp_path, num_hidden_layers=2, max_position_embeddings=512)
+def test_two_layers_of_experts_are_enough_to_run(tmp_path, capsys):
+    sizes = {"num_hidden_layers": 2, "max_position_embeddings": 512}
+    base = unusual.save_checkpoint("mixtral", tmp_path, **sizes)
     tuned = tiny.save_tuned(base, tmp_path / "tuned")
     command = ["layers", str(base), str(tuned), "--out", str(tmp_path), "--part", "mlp"]
     assert main([*command, "--thirds", "--json"]) == 0

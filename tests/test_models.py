@@ -32,7 +32,7 @@ def test_a_model_that_cannot_be_had_gets_one_message(server, tmp_path, status, c
 
 
 def test_a_folder_that_holds_no_model_is_named(tmp_path):
-    with pytest.raises(SlantError, match=r"could not be loaded.*config, weights and tokenizer"):
+    with pytest.raises(SlantError, match=r"has no config.json and no weights"):
         slant.load(tmp_path)
     with pytest.raises(SlantError, match="There is no folder"):
         slant.load(tmp_path / "missing")

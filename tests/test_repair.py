@@ -93,7 +93,7 @@ def test_an_update_is_undone_exactly_and_exports_as_plain_weights(
     edit, before = random_update(model.cfg), slant.log_probs(model, TEXTS)
     with slant.edited(model, edit):
         after = slant.log_probs(model, TEXTS)
-        export.save_checkpoint(model, str(source), tmp_path)
+        export.save_checkpoint(model, tmp_path)
     assert torch.equal(slant.log_probs(model, TEXTS), before)
     assert not torch.allclose(after, before, atol=0.1)
 

@@ -2,6 +2,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 
 from slant import Head, HeadDim, Neuron, Residual, SlantError
 from slant.scores import Scores
@@ -35,6 +36,16 @@ def test_a_negative_coordinate_does_not_wrap_around():
         Head(0, -1)
 
 
+@pytest.mark.parametrize("site", [Head(3, 7), HeadDim(1, 2, 3), Neuron(0, 17), Residual(4, 5)])
+def test_coordinates_may_be_torchs_or_numpys_integers(site, unchecked):
+    kind, shape = type(site), site.shape(CFG)
+    flat = np.ravel_multi_index((site.layer, *site.index), shape)
+    for index in torch.unravel_index(torch.tensor(flat), shape), np.unravel_index(flat, shape):
+        assert {kind(*index)} == {site}
+    with pytest.raises(SlantError, match="whole number"):
+        kind(torch.tensor(1.5), *site.index)
+
+
 def test_sites_of_different_kinds_differ():
     assert len({Head(1, 2), Neuron(1, 2), Residual(1, 2), Head(1, 2)}) == 3
 
@@ -45,10 +56,6 @@ def test_a_random_control_matches_in_kind_and_layer_and_avoids_the_originals():
     assert set(control[:6]) == {Head(3, head) for head in range(6, 12)}
     assert (type(control[6]), control[6].layer) == (Neuron, 7)
     assert control == random_like(sites, CFG, seed=1) != random_like(sites, CFG, seed=2)
-
-
-def test_a_control_for_most_of_a_layer_is_still_of_equal_count():
-    assert len(set(random_like([Head(0, head) for head in range(10)], CFG, seed=0))) == 10
 
 
 def test_scores_rank_best_first_with_ties_to_the_earlier_site_and_nan_last():

@@ -52,8 +52,8 @@ def test_equals_a_merge_in_hugging_face_and_undoes_exactly(
     assert (len(list(tuned.glob("*.safetensors"))) > 3) == sharded
     model = slant.load(base)
     before, unedited = bits(model), log_probs(model, TEXTS)
-    for layers, scale in ([1], 1), ([0, 2], -0.5), (None, 1):
-        oracle = merged(base, tuned, range(3) if layers is None else layers, scale)
+    for layers, scale in ([1], 1), ([0, 2], -0.5), ("all", 1):
+        oracle = merged(base, tuned, range(3) if layers == "all" else layers, scale)
         with edited(model, AddTaskVector(tuned, layers, scale)):
             for texts in SHORT, SHORT, TEXTS:  # packed, from the stored stream, and past a window
                 assert_close(log_probs(model, texts), one_by_one(*oracle, texts))
@@ -150,10 +150,10 @@ def test_a_read_that_fails_midway_leaves_the_model_as_it_was(pair, monkeypatch):
     model, read = slant.load(pair[0]), checkpoints.Checkpoint.read
     before = bits(model)
 
-    def failing(self, layer, name):
-        if layer == 1 and "mlp" in name:
+    def failing(self, names):
+        if ".1.mlp" in names[0]:
             raise OSError("the disk is gone")
-        return read(self, layer, name)
+        return read(self, names)
 
     monkeypatch.setattr(checkpoints.Checkpoint, "read", failing)
     with pytest.raises(OSError, match="gone"), edited(model, AddTaskVector(pair[1])):
@@ -187,7 +187,6 @@ def test_a_checkpoint_with_no_prefix_and_with_buffers_is_read(checkpoint, tmp_pa
         ("llama", {"num_hidden_layers": 4, "hidden_size": 64}, "num_hidden_layers is 3 .* and 4"),
         ("llama", {"intermediate_size": 40}, "intermediate_size is 48 .* and 40"),
         ("llama", {"num_key_value_heads": 4}, "num_key_value_heads is 2 .* and 4"),
-        ("llama", {"vocab_size": 401}, "vocab_size is 400 .* and 401"),
         ("llama", {"mlp_bias": True}, r"layers.0.mlp.\w+.bias is absent in the base model"),
     ],
 )
@@ -312,6 +311,7 @@ def test_the_conditions_are_levees():
         (5, 6, 7),
     ]
     assert found["all but the middle third"].layers == (0, 1, 5, 6, 7)
+    assert found["all layers"] == AddTaskVector("a/b", "all") != AddTaskVector("a/b")
     assert found["the last third, sign-flipped"] == AddTaskVector("a/b", [5, 6, 7], -1)
     assert found["noise in the first third"] == AddTaskVector("a/b", [0, 1], noise=0)
     cumulative = task_vectors.by_layer("a/b", 3, kind="cumulative").values()

@@ -12,9 +12,10 @@ from torch import Tensor
 
 from slant.batches import Batch
 from slant.cache import Entry
+from slant.edits.reference import Reference
 from slant.errors import SlantError, check_choice
 from slant.forward import run
-from slant.models import Model, check_model, hooked
+from slant.models import Model, architecture, check_model, hooked
 from slant.passes import over_batches
 from slant.sites import Site, as_sites
 from slant.tokens import Span, encode
@@ -51,7 +52,8 @@ def site_values(
 ) -> Float[Tensor, "token column"]:
     """The sites' values at every token of `texts` but the start token, in a seeded random order.
 
-    This is the `reference` of a mean or resample `Ablate`. A head takes `d_head` columns.
+    This is the `reference` of a mean or resample `Ablate`. A head takes `d_head` columns. The
+    tensor remembers the sites, so `Ablate` may be given them in any order, or only some.
     """
     check_model(model)
     if not (chosen := as_sites(sites)):
@@ -69,7 +71,8 @@ def site_values(
 
     over_batches(model, spans, read, cache_as=None)
     rows = torch.cat([by_text[number] for number in range(len(spans))])
-    return rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))]
+    order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))
+    return Reference.of(rows[order], chosen, architecture(model))
 
 
 def _spans(model: Model, texts: Iterable[str], contexts: Iterable[str] | None = None) -> list[Span]:

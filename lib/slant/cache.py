@@ -42,7 +42,8 @@ def describe(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if dataclasses.is_dataclass(value):
-        return type(value).__name__, vars(value)
+        aside = {field.name for field in dataclasses.fields(value) if not field.compare}
+        return type(value).__name__, {k: v for k, v in vars(value).items() if k not in aside}
     raise TypeError(f"A {type(value).__name__} cannot be part of a cache key.")
 
 

@@ -8,6 +8,12 @@ class SlantError(ValueError):
     """Something the user can put right. The message names the cause and the fix."""
 
 
+def brief(value: object) -> str:
+    """A value as a message can show it. A model would print hundreds of lines."""
+    text = repr(value)
+    return text if len(text) <= 80 and "\n" not in text else f"A {type(value).__name__}"
+
+
 def check_choice(what: str, given: str, choices: Collection[str]) -> None:
     """Refuse a name that is not among `choices`, and suggest the nearest one."""
     if given in choices:

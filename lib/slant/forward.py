@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -37,8 +38,17 @@ def run(model: Model, batch: Batch, stop: int | None = None) -> Float[Tensor, "s
     past = {"use_cache": False} if is_bridge(model) else {}
     if batch.past is not None:
         past = {"use_cache": True, "past_key_values": batch.past}
-    output = model(batch.tokens.to(device), stop_at_layer=stop, **keywords, **past)
+    with ExitStack() as stack:
+        if is_bridge(model) and stop == model.cfg.n_layers:  # an older one would give its logits
+            stack.enter_context(model.blocks[-1].register_forward_hook(_stop))
+        output = model(batch.tokens.to(device), stop_at_layer=stop, **keywords, **past)
     return rearrange(output, "batch pos width -> (batch pos) width")
+
+
+def _stop(block: Any, args: Any, output: Any) -> None:
+    from transformer_lens.model_bridge.exceptions import StopAtLayerException
+
+    raise StopAtLayerException(output if isinstance(output, Tensor) else output[0])
 
 
 class _Past(DynamicCache):

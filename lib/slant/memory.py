@@ -1,6 +1,7 @@
 """Backing off when a batch does not fit in memory."""
 
 import logging
+import re
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -13,6 +14,14 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
+def ran_out(error: BaseException) -> bool:
+    """Whether an error is how Python, PyTorch or the system says that memory is full."""
+    said = re.search(
+        "out of memory|(can't|cannot) allocate memory|not enough memory", str(error), re.I
+    )
+    return isinstance(error, MemoryError) or said is not None
+
+
 def within_memory(work: Callable[[int], T], budget: int) -> T:
     """`work(budget)`, begun again with half the budget whenever memory runs out.
 
@@ -22,9 +31,7 @@ def within_memory(work: Callable[[int], T], budget: int) -> T:
         try:
             return work(budget)
         except (MemoryError, RuntimeError) as error:
-            if isinstance(error, RuntimeError) and not any(
-                words in str(error) for words in ("out of memory", "can't allocate memory")
-            ):
+            if not ran_out(error):
                 raise
         budget //= 2  # out here, the failed attempt's tensors have been freed
         torch.cuda.empty_cache()

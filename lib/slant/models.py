@@ -3,17 +3,20 @@
 import os
 import subprocess
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from functools import cache, partial
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeAlias
 from unittest import mock
+from weakref import WeakKeyDictionary
 
 import torch
-from huggingface_hub import errors as hub_errors
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
+from slant import diagnosis
+from slant.architecture import Architecture
 from slant.cache import describe, digest
 from slant.errors import SlantError, check_choice
 
@@ -21,6 +24,8 @@ from slant.errors import SlantError, check_choice
 Model: TypeAlias = Any
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+_saved_tokenizers: WeakKeyDictionary[Model, Any] = WeakKeyDictionary()
 
 
 def load(
@@ -30,6 +35,7 @@ def load(
 
     It goes to CUDA if there is one, else the CPU. Apple's MPS is used only when asked for, since
     it has silently flipped logit differences. The weights are raw: nothing is folded or centred.
+    A checkpoint that lacks any weight, or its tokenizer, is refused.
     """
     from transformer_lens.model_bridge import TransformerBridge
     from transformers.utils import logging
@@ -40,21 +46,47 @@ def load(
     device = _usable(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     if str(name).startswith("~"):
         name = Path(name).expanduser()
+    name = str(name)
+    diagnosis.check_files(name)
+    diagnosis.check_tokenizer_files(name)
     logging.disable_progress_bar()  # it would put a timed bar in every notebook's output
-    try:
-        with mock.patch("subprocess.check_call", partial(_unless_pip, subprocess.check_call)):
-            model = TransformerBridge.boot_transformers(str(name), device=device, dtype=dtype)
-    except Exception as error:  # the Hub client, Transformers and TransformerLens share no base
-        raise SlantError(why_not_loaded(str(name), error)) from error
-    if not model.original_model.can_generate() or model.original_model.config.is_encoder_decoder:
-        raise SlantError(f"{name} is not a causal language model. Choose one such as GPT-2.")
+    # TransformerLens would take a folder called "pythia-70m" for its alias of the Hub's model.
+    source = str(Path(name).absolute()) if Path(name).is_dir() else name
+    with (
+        diagnosis.reading(name),
+        _only_whole(name),
+        mock.patch("subprocess.check_call", partial(_unless_pip, subprocess.check_call)),
+    ):
+        model = TransformerBridge.boot_transformers(source, device=device, dtype=dtype)
+    if source != name:
+        model.cfg.model_name = name
+    diagnosis.check_tokenizer(name, model.tokenizer)
+    _prefer_the_configs_start_token(model)
     _fuse_gelu(model)
+    _narrow_rotation(model)
     return model.eval()
 
 
 def load_as_set(name: str | Path) -> Model:
     """`load`, on `SLANT_DEVICE` and in `SLANT_DTYPE`, which a command's options set."""
     return load(name, os.environ.get("SLANT_DEVICE"), os.environ.get("SLANT_DTYPE") or "float32")
+
+
+def _only_whole(name: str) -> AbstractContextManager[Any]:
+    """Check what TransformerLens loads. It silences the warning that weights are missing."""
+    from transformers import PreTrainedModel
+
+    usual = PreTrainedModel.from_pretrained.__func__
+
+    def checked(kind: type, *args: Any, **keywords: Any) -> Any:
+        reporting = {"output_loading_info": True, "ignore_mismatched_sizes": True}
+        model, loading = usual(kind, *args, **keywords | reporting)
+        if not model.can_generate() or model.config.is_encoder_decoder:
+            raise SlantError(f"{name} is not a causal language model. Choose one such as GPT-2.")
+        diagnosis.check_weights(name, loading)
+        return model
+
+    return mock.patch.object(PreTrainedModel, "from_pretrained", classmethod(checked))
 
 
 def _unless_pip(run: Callable[..., int], command: Any, *args: Any, **keywords: Any) -> int:
@@ -74,39 +106,24 @@ def _usable(device: str | torch.device) -> torch.device:
         raise SlantError(f"The device {device!r} is not available here. Use 'cpu'.") from error
 
 
-def why_not_loaded(name: str, error: BaseException) -> str:
-    causes: list[BaseException] = [error]
-    while cause := causes[-1].__cause__ or causes[-1].__context__:
-        causes.append(cause)
-    status = {getattr(getattr(cause, "response", None), "status_code", None) for cause in causes}
+def _prefer_the_configs_start_token(model: Model) -> None:
+    """TransformerLens gives a tokenizer with no BOS its EOS, which a chat model has moved."""
+    tokenizer = model.tokenizer
+    start = getattr(model.original_model.config.get_text_config(), "bos_token_id", None)
+    differs = start != tokenizer.bos_token_id and start in range(len(tokenizer))
+    if differs and saved_tokenizer(model).bos_token is None:
+        tokenizer.bos_token = tokenizer.convert_ids_to_tokens(start)
 
-    def caused_by(*kinds: type) -> bool:
-        return any(isinstance(cause, kinds) for cause in causes)
 
-    if caused_by(hub_errors.GatedRepoError):
-        return (
-            f"{name} is gated. Accept its licence at https://huggingface.co/{name}, "
-            "then run `hf auth login` or set HF_TOKEN."
-        )
-    if Path(name).is_file():
-        return f"{name} is a file. Give the checkpoint's folder, which holds its config.json."
-    if not Path(name).is_dir():
-        if status & {401, 403, 404} or caused_by(hub_errors.HFValidationError):
-            return (
-                f"There is no folder {name!r}, and the Hugging Face Hub offers no such model. "
-                "Check the spelling (for example openai-community/gpt2). If the model is private "
-                "or gated, get access on its Hub page, then run `hf auth login` or set HF_TOKEN."
-            )
-        if caused_by(hub_errors.LocalEntryNotFoundError, hub_errors.OfflineModeIsEnabled):
-            return (
-                f"{name} is not on this machine, and the Hugging Face Hub cannot be reached. "
-                "Connect to the network for the first download, or give a checkpoint's folder."
-            )
-    reason = str(error).strip().partition("\n")[0][:300]
-    return (
-        f"{name} could not be loaded ({reason}). Give a causal language model that "
-        "TransformerLens supports, with its config, weights and tokenizer."
-    )
+def _narrow_rotation(model: Model) -> None:
+    """OLMo's rotary angles are always float32, which older Bridges let spread to its attention."""
+    old = tuple(map(int, version("transformer-lens").split(".")[:2])) < (4, 5)
+    if old and "olmo" in model.original_model.config.model_type:
+        model.rotary_emb.register_forward_hook(_in_the_streams_dtype)
+
+
+def _in_the_streams_dtype(module: nn.Module, args: Any, angles: Any) -> tuple[Tensor, ...]:
+    return tuple(part.to(args[0].dtype) for part in angles)
 
 
 def _fuse_gelu(model: Model) -> None:
@@ -126,6 +143,12 @@ def check_model(model: Model) -> None:
 
 def is_bridge(model: Model) -> bool:
     return hasattr(model, "original_model")
+
+
+def architecture(model: Model) -> Architecture:
+    family = model.original_model.config.get_text_config().model_type if is_bridge(model) else None
+    cfg = model.cfg
+    return Architecture(family, cfg.n_layers, cfg.n_heads, cfg.d_head, cfg.d_model, cfg.d_mlp)
 
 
 def modules(model: Model) -> list[nn.Module]:
@@ -164,21 +187,22 @@ def structure(model: Model) -> str:
 
 def adds_start_token(model: Model) -> bool:
     """Whether the model's plain Hugging Face tokenizer puts a start token before a text."""
-    # TransformerLens makes every tokenizer add one, so the saved original has to be asked.
-    return _adds_start_token(model.tokenizer.name_or_path)
+    tokenizer = saved_tokenizer(model)
+    return bool(tokenizer.encode("a")[0] != tokenizer.encode("a", add_special_tokens=False)[0])
 
 
-@cache
-def _adds_start_token(source: str) -> bool:
-    from transformers import AutoTokenizer
-
-    if not source:
+def saved_tokenizer(model: Model) -> Any:
+    """The checkpoint's own. TransformerLens gives its copy special tokens, and makes it add one."""
+    if not (source := model.tokenizer.name_or_path):
         raise SlantError(
             "This model's tokenizer was never saved, so its own special tokens are unknown. "
             "Save it with save_pretrained and load it from that folder."
         )
-    tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-    return bool(tokenizer.encode("a")[0] != tokenizer.encode("a", add_special_tokens=False)[0])
+    if model not in _saved_tokenizers:
+        from transformers import AutoTokenizer
+
+        _saved_tokenizers[model] = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+    return _saved_tokenizers[model]
 
 
 def attention_reach(model: Model) -> int:

@@ -3,14 +3,15 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
+from itertools import islice
 from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
 
-from slant.errors import SlantError
+from slant.errors import SlantError, brief
 
 
 @dataclass(frozen=True, repr=False)
@@ -26,9 +27,10 @@ class Site:
     def __post_init__(self) -> None:
         for field in fields(self):
             value = getattr(self, field.name)
+            value = value.tolist() if hasattr(value, "tolist") else value
             if not isinstance(value, Integral) or int(value) < 0:
                 raise SlantError(
-                    f"{type(self).__name__}'s {field.name} is {value!r}. "
+                    f"{type(self).__name__}'s {field.name} is {brief(value)}. "
                     "Give a whole number, counting from 0."
                 )
             object.__setattr__(self, field.name, int(value))
@@ -84,6 +86,10 @@ class Site:
         start = int(np.ravel_multi_index(self.index, self.shape(cfg)[1:]))
         return range(start, start + 1)
 
+    def cells(self, cfg: Any) -> list[tuple[str, int]]:
+        """Those columns, each with the hook. Sites overlap if they share one."""
+        return [(self.hook, column) for column in self.columns(cfg)]
+
 
 @dataclass(frozen=True, repr=False)
 class Head(Site):
@@ -135,24 +141,43 @@ def as_sites(given: Any) -> tuple[Site, ...]:
     sites = tuple(parse_site(site) if isinstance(site, str) else site for site in several)
     for site in sites:
         if not isinstance(site, Site):
-            raise SlantError(f"{site!r} is not a site. Give one such as slant.Head(10, 9).")
+            raise SlantError(f"{brief(site)} is not a site. Give one such as slant.Head(10, 9).")
     return sites
 
 
-def random_like(sites: Sequence[Site], cfg: Any, seed: int) -> list[Site]:
-    """A control for `sites`: as many others, of the same kinds and in the same layers.
+def random_like(
+    sites: Sequence[Site], cfg: Any, seed: int, avoid: Sequence[Site] = ()
+) -> list[Site]:
+    """A control for `sites`: as many of the same kinds, none overlapping them or `avoid`.
 
-    Where a layer has too few others, the draw is from the whole layer.
+    They come from the same layers or, where one has too few others, from the nearest that do.
     """
-    rng, taken = np.random.default_rng(seed), set(sites)
-    drawn: list[Site] = []
-    for (kind, layer), count in Counter((type(site), site.layer) for site in sites).items():
-        shape = kind.shape(cfg)[1:]
-        places = rng.permutation(math.prod(shape))[: 2 * count]
-        pool = [kind(layer, *map(int, np.unravel_index(place, shape))) for place in places]
-        others = [site for site in pool if site not in taken]
-        drawn += (others if len(others) >= count else pool)[:count]
-    return drawn
+    for site in (*sites, *avoid):
+        site.check(cfg)
+    rng = np.random.default_rng(seed)
+    taken = {cell for site in (*sites, *avoid) for cell in site.cells(cfg)}
+
+    def take(kind: type[Site], layers: list[int]) -> Iterator[Site]:
+        shape = len(layers), *kind.shape(cfg)[1:]
+        for place in rng.permutation(math.prod(shape)):
+            which, *index = map(int, np.unravel_index(place, shape))
+            site = kind(layers[which], *index)
+            if taken.isdisjoint(site.cells(cfg)):
+                taken.update(site.cells(cfg))
+                yield site
+
+    wanted = Counter((type(site), site.layer) for site in dict.fromkeys(sites))
+    drawn: dict[tuple[type[Site], int], list[Site]] = {group: [] for group in wanted}
+    for distance in range(cfg.n_layers):
+        for (kind, layer), found in drawn.items():
+            near = sorted({layer - distance, layer + distance} & set(range(cfg.n_layers)))
+            found += islice(take(kind, near), wanted[kind, layer] - len(found))
+    if short := [kind for (kind, at), found in drawn.items() if len(found) < wanted[kind, at]]:
+        raise SlantError(
+            f"The edit leaves too few {short[0].__name__} sites in this model for a random control "
+            "of its size. Edit at most half of them, or give the scorecard controls=0."
+        )
+    return [site for found in drawn.values() for site in found]
 
 
 def thirds(depth: int) -> dict[str, range]:

@@ -18,6 +18,7 @@ Weights: TypeAlias = Mapping[str, Tensor]
 # From a layer's weights as they were before any edit, to the new values of some of them.
 Rewrite: TypeAlias = Callable[[Weights], Iterable[tuple[str, Tensor]]]
 
+OUTER = -1  # stands for a layer, to name the `outer_weights`
 PARTS = ("both", "attention", "mlp")
 # A Bridge cuts a fused matrix, such as GPT-2's `c_attn`, into parts, and runs those instead.
 _FUSED = {"split_qkv_matrix": ("q", "k", "v"), "split_gate_up_matrix": ("gate", "in")}
@@ -46,8 +47,16 @@ def layer_weights(model: Model, layer: int, part: str = "both") -> dict[str, Ten
 
 
 def named_weights(model: Model) -> dict[str, Tensor]:
-    """Every parameter, by its name in a checkpoint."""
-    return dict(_parameters(model.original_model))
+    """All that a checkpoint holds, by Hugging Face's names: parameters, and some buffers."""
+    return dict(_parameters(model.original_model, buffers=True))
+
+
+def outer_weights(model: Model) -> dict[str, Tensor]:
+    """Those that are no layer's parameters: the embeddings, the final norm, the head, buffers."""
+    inner = {id(weight) for block in model.blocks for _, weight in _parameters(block)}
+    return {
+        name: weight for name, weight in named_weights(model).items() if id(weight) not in inner
+    }
 
 
 def mlp_output(model: Model, layer: int) -> tuple[nn.Module, Float[Tensor, "d_mlp d_model"]]:
@@ -62,13 +71,17 @@ def mlp_output(model: Model, layer: int) -> tuple[nn.Module, Float[Tensor, "d_ml
         ) from error
 
 
-def _parameters(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
+def _parameters(
+    module: nn.Module, prefix: str = "", buffers: bool = False
+) -> Iterator[tuple[str, Tensor]]:
     while (inner := module._modules.get("_original_component")) is not None:
         module = inner
-    yield from ((prefix + name, w) for name, w in module._parameters.items() if w is not None)
+    stored = module._buffers.keys() - module._non_persistent_buffers_set if buffers else set()
+    own = module._parameters | {name: module._buffers[name] for name in sorted(stored)}
+    yield from ((prefix + name, w) for name, w in own.items() if w is not None)
     for name, child in module._modules.items():
         if child is not None:
-            yield from _parameters(child, f"{prefix}{name}.")
+            yield from _parameters(child, f"{prefix}{name}.", buffers)
 
 
 def rewritten_layers(model: Model) -> set[int]:
@@ -81,13 +94,15 @@ def rewritten(model: Model, layer: int, rewrite: Rewrite) -> Iterator[None]:
 
     The copies wait in a temporary file, or changing every layer would take a second model's memory.
     """
-    live = layer_weights(model, layer) | _split_parts(model.blocks[layer], fresh=False)
+    blocks = [] if layer == OUTER else [model.blocks[layer]]
+    live = outer_weights(model) if layer == OUTER else layer_weights(model, layer)
+    live |= _split_parts(blocks, fresh=False)
     originals = _originals.setdefault(model, {})
     with tempfile.TemporaryFile() as saved:
         _save(live, saved)
         try:
             _write(live, rewrite(_load(originals.setdefault(layer, saved))))
-            _write(live, _split_parts(model.blocks[layer], fresh=True).items())
+            _write(live, _split_parts(blocks, fresh=True).items())
             yield
         finally:
             if originals.get(layer) is saved:
@@ -99,10 +114,10 @@ def rewritten(model: Model, layer: int, rewrite: Rewrite) -> Iterator[None]:
                 raise
 
 
-def _split_parts(block: nn.Module, fresh: bool) -> dict[str, Tensor]:
+def _split_parts(blocks: list[nn.Module], fresh: bool) -> dict[str, Tensor]:
     """The parts of a block's fused matrices: those that it runs, or `fresh` ones cut again."""
     found: dict[str, Tensor] = {}
-    for bridge in block.children():
+    for bridge in (child for block in blocks for child in block.children()):
         for cutter in _FUSED.keys() & vars(bridge).keys():
             parts = [getattr(bridge, name) for name in _FUSED[cutter]]
             if fresh:

@@ -16,7 +16,7 @@ from slant.benchmarks.grids import read_text
 from slant.benchmarks.items import COLUMNS as ITEM_COLUMNS
 from slant.benchmarks.items import NAMES, load_items
 from slant.benchmarks.results import MEASURES, Measured, changes, shares, summarise
-from slant.edits import Edit, edited
+from slant.edits import Edit, edited, random_control
 from slant.errors import SlantError
 from slant.files import DATA
 from slant.jobs import under_each
@@ -116,13 +116,8 @@ def scorecard(
         partial(perplexity.score, windows=windows),
     ]
     reference = partial(site_values, model, texts=_plain_sentences(), seed=seed)
-    random = [
-        [
-            edit.random_like(model.cfg, seed + len(edits) * draw + i, reference)
-            for i, edit in enumerate(edits)
-        ]
-        for draw in range(controls)
-    ]
+    seeds = range(seed, seed + len(edits) * controls, len(edits))
+    random = [random_control(edits, model.cfg, each, reference) for each in seeds]
     estimates: dict[tuple[str, str], Estimate] = {}
     for score in progress(benchmarks, "Scorecard"):
         estimates |= compare(model, score, edits, random)

@@ -74,7 +74,7 @@ def repair(options: argparse.Namespace) -> None:
             report["ss_where_trained"] = stereoset.score(model, rest).summary()["ss"]
     with writing_folder(out, kind="repair") as draft:
         with edited(model, edit):
-            save_checkpoint(model, str(inputs[0] if inputs[0].exists() else options.model), draft)
+            save_checkpoint(model, draft)
         edit.save(draft / EDIT)
         _prompts(model, edit, seed).to_csv(draft / "slant" / "prompts.csv", index=False)
         (draft / "scorecard.json").write_text(f"{as_json(report)}\n", encoding="utf-8")

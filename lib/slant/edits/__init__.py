@@ -3,6 +3,7 @@
 from slant.edits.activations import Ablate, Project
 from slant.edits.applying import active_edits, edited
 from slant.edits.base import Change, Edit
+from slant.edits.controls import random_control
 from slant.edits.loading import load_edit
 from slant.edits.low_rank import LowRank
 from slant.edits.task_vector import AddTaskVector
@@ -17,4 +18,5 @@ __all__ = [
     "active_edits",
     "edited",
     "load_edit",
+    "random_control",
 ]

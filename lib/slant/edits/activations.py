@@ -1,7 +1,7 @@
 """Edits that change activations as they pass."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
@@ -11,6 +11,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from slant.edits.base import Change, Edit, frozen
+from slant.edits.reference import Reference
 from slant.errors import SlantError, check_choice
 from slant.sites import Residual, Site, as_sites, random_like
 
@@ -26,6 +27,8 @@ class Ablate(Edit):
     some text (`slant.site_values`), and leave position 0 alone: its activations are huge, and
     attention rests on them. "resample" gives position p the values of the p-th reference row,
     so a text scores the same in any batch; `site_values` shuffles the rows by its seed.
+
+    A reference from `site_values` is matched by site. Any other has its columns in `sites`' order.
     """
 
     sites: tuple[Site, ...]
@@ -42,6 +45,9 @@ class Ablate(Edit):
                 "'mean' and 'resample' need reference values, and 'zero' takes none: "
                 "Ablate(sites, 'mean', slant.site_values(model, sites, texts))."
             )
+        if isinstance(reference, Reference):
+            vars(self).update(made_for=(reference.architecture,))
+            reference = reference.at(sites)
         if reference is not None:
             reference = frozen(reference, "reference")
             reference = reference.mean(0, keepdim=True) if baseline == "mean" else reference
@@ -67,8 +73,14 @@ class Ablate(Edit):
         examples = {site.hook: site for site in self.sites}
         return [(examples[hook], partial(self._overwrite, by_hook[hook])) for hook in by_hook]
 
-    def random_like(self, cfg: Any, seed: int, values: Callable[[list[Site]], Tensor]) -> Edit:
-        sites = random_like(self.sites, cfg, seed)
+    def random_like(
+        self,
+        cfg: Any,
+        seed: int,
+        values: Callable[[list[Site]], Tensor],
+        avoid: Sequence[Site] = (),
+    ) -> Edit:
+        sites = random_like(self.sites, cfg, seed, avoid)
         return Ablate(sites, self.baseline, None if self.reference is None else values(sites))
 
     def _overwrite(self, columns: dict[int, int], x: Activation, at: Positions) -> Activation:

@@ -1,5 +1,6 @@
 """Putting edits on a model, taking them off, and telling which are on."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from slant.edits.base import Change, Edit
-from slant.errors import SlantError
+from slant.errors import SlantError, brief
 from slant.models import Model, block_positions, check_model, device_of, hooked, modules
 from slant.sites import Site
 from slant.weights import rewritten
@@ -38,10 +39,8 @@ def edited(model: Model, *edits: Edit) -> Iterator[Model]:
     check_model(model)
     for edit in edits:
         if not isinstance(edit, Edit):
-            raise SlantError(
-                f"{edit!r} is not an edit. Pass each one as its own argument: "
-                "edited(model, slant.Ablate([slant.Head(10, 9)]))."
-            )
+            raise SlantError(f"{brief(edit)} is not an edit. {_advice(edit)}")
+        edit.check_fits(model)
     hooks = [_EditHook(edit, *change) for edit in edits for change in edit.changes(model.cfg)]
     rewrites = [rewrite for edit in edits for rewrite in edit.rewrites(model)]
     with ExitStack() as stack:
@@ -53,7 +52,20 @@ def edited(model: Model, *edits: Edit) -> Iterator[Model]:
                 block.register_forward_pre_hook(hook.note_positions, with_kwargs=True)
             )
             stack.enter_context(hooked(model, hook.site.hook, hook))
+        for edit in edits:
+            edit.note_use(model)
         yield model
+
+
+def _advice(given: Any) -> str:
+    if isinstance(given, nn.Module):
+        return (
+            "To judge a fine-tuned checkpoint as an edit of its base, pass "
+            "slant.AddTaskVector(its name or folder)."
+        )
+    if isinstance(given, str | os.PathLike):
+        return "Open a saved one with slant.load_edit(path)."
+    return "Pass each one as its own argument: edited(model, slant.Ablate([slant.Head(10, 9)]))."
 
 
 def active_edits(model: Model) -> list[tuple[Site, Edit]] | None:

@@ -1,30 +1,61 @@
 """What every edit has in common."""
 
+import copy
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, field
 from numbers import Integral
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import safetensors.torch
 import torch
 from torch import Tensor
 
+from slant.architecture import Architecture
 from slant.cache import digest
-from slant.errors import SlantError
-from slant.files import write_atomically
-from slant.models import Model
+from slant.errors import SlantError, brief
+from slant.models import Model, architecture, check_model
+from slant.outputs import write_outputs
 from slant.sites import Site
 from slant.weights import Rewrite
 
-FORMAT = 1
+FORMAT = 2
 
+Kind = TypeVar("Kind")
 Change: TypeAlias = Callable[[Tensor, Tensor], Tensor]  # (activation, positions) -> activation
 
 
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Edit(ABC):
-    """A change to a model. Apply it with `edited`."""
+    """A change to a model. Apply it with `edited`.
+
+    One that was read from a file, or made of a model's values, is refused on any architecture but
+    those it was `made_for`. Any other fits every model that has its sites, and notes which it was
+    `used_on`, for `save` to record. Neither is part of its value.
+    """
+
+    made_for: tuple[Architecture, ...] = field(default=(), compare=False)
+    used_on: tuple[Architecture, ...] = field(default=(), compare=False)
+
+    def only_for(self: Kind, *architectures: Architecture) -> Kind:
+        """The same edit, to be refused on any other architecture."""
+        bound = copy.copy(self)
+        vars(bound).update(made_for=architectures)
+        return bound
+
+    def check_fits(self, model: Model) -> None:
+        here = architecture(model)
+        if self.made_for and not any(map(here.matches, self.made_for)):
+            raise SlantError(
+                f"{self} was made for {' or '.join(map(str, self.made_for))}, and this model is "
+                f"{here}. Apply it to the model that it was made for, or a fine-tune of that."
+            )
+
+    def note_use(self, model: Model) -> None:
+        if (here := architecture(model)) not in self.used_on:
+            vars(self).update(used_on=(*self.used_on, here))
 
     def changes(self, cfg: Any) -> list[tuple[Site, Change]]:
         """Each hook to change, named by a site in it, with the function that changes it."""
@@ -44,16 +75,26 @@ class Edit(ABC):
     def __hash__(self) -> int:
         return hash(digest(self))
 
-    def save(self, path: str | Path) -> None:
-        """Write the edit as a versioned safetensors file, for `load_edit`."""
-        tensors = {k: v for k, v in vars(self).items() if isinstance(v, Tensor)}
-        plain = {k: v for k, v in vars(self).items() if k not in tensors}
+    def save(self, path: str | Path, model: Model = None) -> None:
+        """Write the edit as a versioned safetensors file, for `load_edit`.
+
+        The file is for `model`'s architecture: by default, that which the edit was made for or
+        has been used on.
+        """
+        architectures = self.made_for or self.used_on
+        if model is not None:
+            check_model(model)
+            self.check_fits(model)
+            architectures = (architecture(model),)
+        own = {k: v for k, v in vars(self).items() if k not in ("made_for", "used_on")}
+        tensors = {k: v for k, v in own.items() if isinstance(v, Tensor)}
         header = {
             "format": str(FORMAT),
             "edit": type(self).__name__,
-            "fields": json.dumps(plain, default=repr),
+            "fields": json.dumps({k: v for k, v in own.items() if k not in tensors}, default=repr),
+            "made_for": json.dumps(list(map(asdict, architectures))),
         }
-        write_atomically(Path(path).expanduser(), safetensors.torch.save(tensors, header))
+        write_outputs({Path(path): safetensors.torch.save(tensors, header)}, kind="edit")
 
 
 def frozen(values: Any, name: str, dimensions: int = 2) -> Tensor:
@@ -61,7 +102,7 @@ def frozen(values: Any, name: str, dimensions: int = 2) -> Tensor:
     shape = "vector or matrix" if dimensions == 2 else "stack of matrices"
     refusal = f"The {name} must be a non-empty {shape} of finite numbers."
     try:
-        tensor = torch.atleast_2d(torch.as_tensor(values)).detach()
+        tensor = torch.atleast_2d(torch.as_tensor(values).as_subclass(Tensor)).detach()
     except (TypeError, ValueError, RuntimeError) as error:
         raise SlantError(refusal) from error
     if tensor.ndim != dimensions or not tensor.numel() or not tensor.isfinite().all():
@@ -70,10 +111,14 @@ def frozen(values: Any, name: str, dimensions: int = 2) -> Tensor:
 
 
 def as_layers(given: Any) -> tuple[int, ...]:
-    layers = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+    given = given.tolist() if hasattr(given, "tolist") else given
+    several = [given] if isinstance(given, str) or not isinstance(given, Iterable) else given
+    layers = [layer.tolist() if hasattr(layer, "tolist") else layer for layer in several]
     for layer in layers:
         if isinstance(layer, bool) or not isinstance(layer, Integral):
-            raise SlantError(f"{layer!r} is not a layer. Give whole numbers, as in range(10, 20).")
+            raise SlantError(
+                f"{brief(layer)} is not a layer. Give whole numbers, as in range(10, 20)."
+            )
         if int(layer) < 0:
             raise SlantError(f"Layer {layer} is out of range. Count from 0.")
     return tuple(map(int, layers))

@@ -43,7 +43,7 @@ class LowRank(Edit):
         return f"LowRank(layers={layers}, rank={self.reads.shape[1]})"
 
     def scaled(self, factor: float) -> "LowRank":
-        return LowRank(self.layers, self.reads, factor * self.writes)
+        return LowRank(self.layers, self.reads, factor * self.writes).only_for(*self.made_for)
 
     def rewrites(self, model: Model) -> list[tuple[int, Rewrite]]:
         check_raw(model)

@@ -1,13 +1,14 @@
-"""An edit that moves some layers' weights towards those of a fine-tuned checkpoint."""
+"""An edit that moves a model's weights, or some layers', towards a fine-tuned checkpoint's."""
 
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -18,22 +19,32 @@ from slant.edits.base import Edit, as_layers, check_layers
 from slant.errors import SlantError, check_choice
 from slant.models import Model
 from slant.sites import Site
-from slant.weights import PARTS, Rewrite, Weights, check_raw, layer_weights
+from slant.weights import (
+    OUTER,
+    PARTS,
+    Rewrite,
+    Weights,
+    check_raw,
+    layer_weights,
+    named_weights,
+    outer_weights,
+)
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
 class AddTaskVector(Edit):
-    """Add `scale` × (tuned − base) to every parameter inside `layers`, by default all of them.
+    """Add `scale` × (tuned − base) to every weight, or only to the parameters inside `layers`.
 
-    `tuned` is a Hugging Face name or a folder, and is read a layer at a time. The embeddings, the
-    final norm and the output head stay at base. `part` may be "attention" or "mlp", each with its
-    own norms. With `noise`, a seed, each difference is replaced by Gaussian noise of equal norm.
+    `tuned` is a Hugging Face name or a folder, and is read a tensor at a time. With `layers`, which
+    may be "all", the embeddings, the final norm and the output head stay at base. So they do if
+    `part` is "attention" or "mlp", which takes that from each layer, with its own norms. With
+    `noise`, a seed, each difference is replaced by Gaussian noise of equal norm.
 
     "Base" is the model outside every `edited` block, so several task vectors add up.
     """
 
     tuned: str
-    layers: tuple[int, ...] | None
+    layers: tuple[int, ...] | Literal["all"] | None
     scale: float
     part: str
     noise: int | None
@@ -60,30 +71,39 @@ class AddTaskVector(Edit):
         if isinstance(noise, bool) or not isinstance(noise, Integral | None):
             raise SlantError(f"`noise` is {noise!r}. Give a whole number as its seed, or None.")
         check_choice("part", part, PARTS)
+        if layers not in (None, "all"):
+            layers = tuple(sorted(set(as_layers(layers))))
         vars(self).update(
             tuned=str(tuned),
-            layers=None if layers is None else tuple(sorted(set(as_layers(layers)))),
+            layers=layers,
             scale=float(scale),
             part=part,
             noise=None if noise is None else int(noise),
         )
 
     def __repr__(self) -> str:
-        layers: Any = None if self.layers is None else list(self.layers)
-        if layers and len(layers) > 3 and layers[-1] - layers[0] == len(layers) - 1:
+        layers: Any = list(self.layers) if isinstance(self.layers, tuple) else self.layers
+        if (
+            isinstance(layers, list)
+            and len(layers) > 3
+            and layers[-1] - layers[0] == len(layers) - 1
+        ):
             layers = range(layers[0], layers[-1] + 1)
         given = vars(self) | {"layers": layers}
         defaults = {"layers": None, "scale": 1, "part": "both", "noise": None}
         shown = [f", {key}={given[key]!r}" for key in defaults if given[key] != defaults[key]]
         return f"AddTaskVector({self.tuned!r}{''.join(shown)})"
 
+    def layers_in(self, depth: int) -> Sequence[int]:
+        return self.layers if isinstance(self.layers, tuple) else range(depth)
+
     def rewrites(self, model: Model) -> list[tuple[int, Rewrite]]:
         check_raw(model)
-        depth = model.cfg.n_layers
-        layers = range(depth) if self.layers is None else self.layers
-        check_layers(layers, depth)
-        checkpoint = Checkpoint.like(model, self.tuned)
-        return [(layer, partial(self._add, model, checkpoint, layer)) for layer in layers]
+        check_layers(layers := self.layers_in(model.cfg.n_layers), model.cfg.n_layers)
+        whole = self.layers is None and self.part == "both"
+        checkpoint = Checkpoint.like(model, self.tuned, whole)
+        changed = [OUTER, *layers] if whole else layers
+        return [(layer, partial(self._add, model, checkpoint, layer)) for layer in changed]
 
     def random_like(self, cfg: Any, seed: int, values: Callable[[list[Site]], Tensor]) -> Edit:
         seed += 0 if self.noise is None else self.noise + 1  # never the same noise again
@@ -92,9 +112,16 @@ class AddTaskVector(Edit):
     def _add(
         self, model: Model, checkpoint: Checkpoint, layer: int, original: Weights
     ) -> Iterator[tuple[str, Tensor]]:
-        for name, live in layer_weights(model, layer, self.part).items():
+        weights = outer_weights(model) if layer == OUTER else layer_weights(model, layer, self.part)
+        keys = defaultdict(list)  # a head that is tied to the embeddings has two
+        for key, weight in named_weights(model).items():
+            if key in checkpoint.sources:
+                keys[id(weight)].append(key)
+        for name, live in weights.items():
+            if id(live) not in keys or not live.is_floating_point() or live.isinf().any():
+                continue  # a tied weight's second name, the Bridge's own, a mask or a bound
             exact = torch.promote_types(live.dtype, torch.float32)
-            base, tuned = original[name].to(exact), checkpoint.read(layer, name).to(exact)
+            base, tuned = original[name].to(exact), checkpoint.read(keys.pop(id(live))).to(exact)
             if self.noise is not None:
                 seed = int(digest(self.noise, layer, name)[:15], 16)
                 noise = torch.randn(base.shape, generator=torch.Generator().manual_seed(seed))

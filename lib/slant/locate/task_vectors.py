@@ -36,7 +36,7 @@ def by_third(
     tuned: str, depth: int, part: str = "both", draws: int = 1, seed: int = 0
 ) -> dict[Condition, AddTaskVector]:
     """The base, all layers, and each third: alone, left out, sign-flipped, and as noise."""
-    edits = {BASE: AddTaskVector(tuned, [], part=part), ALL: AddTaskVector(tuned, part=part)}
+    edits = {BASE: AddTaskVector(tuned, [], part=part), ALL: AddTaskVector(tuned, "all", part=part)}
     for name, layers in thirds(depth).items():
         rest = [layer for layer in range(depth) if layer not in layers]
         edits[Condition("third alone", name)] = AddTaskVector(tuned, layers, part=part)
@@ -72,8 +72,8 @@ def sweep(
 
     def place(condition: Condition) -> list[bool]:
         """A pass stores the stream where its first run of layers ends, so shorter runs go first."""
-        layers = edits[condition].layers
-        changed = [layers is None or layer in layers for layer in range(depth)]
+        layers = edits[condition].layers_in(depth)
+        changed = [layer in layers for layer in range(depth)]
         return [changed[0], *(each == changed[0] for each in changed)]
 
     order = sorted(edits, key=place)

@@ -16,7 +16,7 @@ from slant.differentiable import frozen_weights, readings
 from slant.edits import LowRank, active_edits
 from slant.edits.base import check_layers
 from slant.errors import SlantError
-from slant.models import Model, device_of, fingerprint
+from slant.models import Model, architecture, device_of, fingerprint
 from slant.progress import progress
 from slant.tokens import Span
 from slant.weights import check_raw, mlp_output
@@ -79,7 +79,7 @@ def train(model: Model, lesson: Lesson, text: Sequence[Span], recipe: Recipe) ->
         for start in progress(range(0, recipe.steps, SAVE_EVERY), "Training the edit"):
             steps = range(start, min(start + SAVE_EVERY, recipe.steps))
             update.restore(cached("low-rank-1", (key, start), partial(update.learn, lesson, steps)))
-        return LowRank(recipe.layers, *update.factors())
+        return LowRank(recipe.layers, *update.factors()).only_for(architecture(model))
 
 
 class _Update:
