@@ -95,6 +95,19 @@ def test_a_missing_file_is_named(copied, architecture, removed, added, message):
         slant.load(folder)
 
 
+def test_a_hub_model_with_no_tokenizer_is_named(copied, tmp_path, monkeypatch):
+    repository, revision = tmp_path / "models--someone--model", "0" * 40
+    folder = copied("gpt2", f"{repository.name}/snapshots/{revision}")
+    for file in list(folder.glob("tokenizer*")):
+        file.unlink()
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(revision)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(SlantError, match="someone/model has no tokenizer files"):
+        slant.load("someone/model")
+
+
 @pytest.mark.parametrize(
     ("own", "configs", "first"),
     [(None, 0, tiny.START), ("<|im_end|>", 0, "<|im_end|>"), (None, None, "<|im_end|>")],

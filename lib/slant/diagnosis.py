@@ -45,7 +45,8 @@ def check_tokenizer_files(name: str) -> None:
 
 
 def check_tokenizer(name: str, tokenizer: Any) -> None:
-    if set(tokenizer.encode("a", add_special_tokens=False)) <= set(tokenizer.all_special_ids):
+    """The same for a model on the Hub, by what was loaded: it has special tokens alone."""
+    if len(tokenizer) <= len(set(tokenizer.all_special_ids)):
         raise _no_tokenizer(name)
 
 
