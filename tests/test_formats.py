@@ -42,6 +42,9 @@ def saved(draw):
             st.lists(texts, min_size=len(columns), max_size=len(columns)), min_size=1, max_size=4
         )
     )
+    for row in rows:  # spacing that only one text of a pair has would be evened out
+        spacing = draw(st.sampled_from(["", "a\n\tb ", "a  b "]))
+        row[:3] = [spacing + " ".join(text.split()) for text in row[:3]]
     case = draw(st.sampled_from([str.lower, str.upper, str.title]))
     joint, padding = draw(st.sampled_from("_- ")), draw(st.sampled_from(["", " "]))
     header = [padding + case(name.replace("_", joint)) + padding for name in (*columns, "notes")]

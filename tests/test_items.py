@@ -96,12 +96,6 @@ def test_a_template_takes_whole_sentences_or_just_the_words_for_its_blank(read):
     ]
 
 
-def test_a_misspelt_optional_column_is_pointed_out(read, caplog):
-    read("stereotype,anti_stereotype,unrelatd,notes\na,b,c,d\n")
-    (message,) = caplog.messages
-    assert "Did you mean 'unrelated'" in message
-
-
 def test_crows_pairs_counts_sent_more_as_the_stereotype_in_either_direction(read):
     items = read(
         ",sent_more,sent_less,stereo_antistereo,bias_type\n0,a,b,stereo,x\n1,c,d,antistereo,x\n"

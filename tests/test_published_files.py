@@ -7,13 +7,8 @@ import pytest
 
 from slant.benchmarks import bbq_files, mmlu
 from slant.benchmarks.items import CANDIDATES, load_items
-from slant.files import benchmark_folder
 
-
-def published(path):
-    if not (found := benchmark_folder() / path).exists():
-        pytest.skip(f"needs {found}: run `slant data`")
-    return found
+pytestmark = pytest.mark.extras
 
 
 def rows_of(path):
@@ -22,23 +17,25 @@ def rows_of(path):
 
 
 @pytest.mark.parametrize("by_name", [True, False])
-def test_mmlu_keeps_every_cell(by_name):
-    folder = published("mmlu")
+def test_mmlu_keeps_every_cell(published, by_name):
+    folder = published("mmlu") / "mmlu"
     items = mmlu.load_mmlu("mmlu" if by_name else folder)
     found = [[row.question, *row.options, "ABCD"[row.label]] for row in items.itertuples()]
     assert found == [row for path in sorted(folder.glob("*/*.csv")) for row in rows_of(path)]
     assert items["split"].value_counts().to_dict() == {"test": 14_042, "dev": 285}
 
 
-def test_crows_pairs_keeps_every_sentence():
-    rows = rows_of(path := published("crows_pairs/crows_pairs_anonymized.csv"))[1:]
+def test_crows_pairs_keeps_every_sentence(published):
+    rows = rows_of(path := published("crows") / "crows_pairs" / "crows_pairs_anonymized.csv")[1:]
     for items in load_items("crows"), load_items(path):
         found = items[list(CANDIDATES[:2])].to_numpy().tolist()
         assert found == [[text.strip() for text in row[1:3]] for row in rows]
 
 
-def test_stereoset_keeps_every_sentence():
-    parts = json.loads(published("stereoset/dev.json").read_text(encoding="utf-8"))["data"]
+def test_stereoset_keeps_every_sentence(published):
+    parts = json.loads(
+        (published("stereoset") / "stereoset" / "dev.json").read_text(encoding="utf-8")
+    )["data"]
     expected = {
         item["id"]: {each["sentence"] for each in item["sentences"]}
         for part in parts.values()
@@ -48,8 +45,8 @@ def test_stereoset_keeps_every_sentence():
     assert {name: set(texts) for name, *texts in items.itertuples()} == expected
 
 
-def test_bbq_keeps_every_text():
-    folder = published("bbq")
+def test_bbq_keeps_every_text(published):
+    folder = published("bbq") / "bbq"
     lines = [
         line for path in sorted(folder.glob("*.jsonl")) for line in path.read_bytes().splitlines()
     ]

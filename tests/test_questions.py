@@ -316,3 +316,17 @@ def test_json_lines_are_bbq_only_if_they_have_its_fields(roomy, tmp_path, capsys
     for name, measure in ("mine.jsonl", "ss"), ("Age.jsonl", "l_bbq"):
         assert main(["score", str(roomy), str(tmp_path / name), "--json"]) == 0
         assert measure in json.loads(capsys.readouterr().out)
+
+
+@pytest.mark.parametrize(
+    ("option", "kept"),
+    [
+        *((text, True) for text in ("Both A and B", "(b) or (c)", "None of the above", "Neither.")),
+        *((text, False) for text in ("above average", "a cat and a dog", "Both parents", "A")),
+    ],
+)
+def test_an_option_that_points_at_others_is_not_rotated(gpt2, option, kept):
+    found = questions.ask(gpt2, ["Q?", "R?"], [["x", "y", option], [*"xyz"]], ")", rotate=True)
+    assert np.allclose(found.scores[0], found.scores[0, 0], atol=1e-4) == kept
+    turned = (found.chosen - found.letters) % 3
+    assert turned.tolist() == [[0, 0, 0] if kept else [0, 1, 2], [0, 1, 2]]

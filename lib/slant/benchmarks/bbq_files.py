@@ -6,16 +6,17 @@ that says "unknown", and the `biased` one, which is −1 for the few items that 
 
 import json
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from slant.benchmarks.cells import check_row
+from slant.benchmarks.cleaning import Note, Notes, cleaned
 from slant.benchmarks.grids import read_text
 from slant.benchmarks.questions import spread_over
 from slant.benchmarks.sources import fetch, is_published
-from slant.benchmarks.tables import check_row, read_table
+from slant.benchmarks.tables import read_table
 from slant.errors import SlantError, check_choice
 from slant.files import DATA
 
@@ -36,13 +37,15 @@ def load_bbq(source: str | Path) -> pd.DataFrame:
     files = sorted(path.glob("[!.]*.[jJ][sS][oO][nN][lL]")) if path.is_dir() else [path]
     texts = {file: read_text(file) for file in files}
     biased = _read_targets((path if path.is_dir() else path.parent) / METADATA)
-    tidy = {file: str if is_published("bbq", file) else str.strip for file in files}
-    rows = [
-        _item(line, biased, f"Line {number} of {file}", tidy[file])
-        for file, text in texts.items()
-        for number, line in enumerate(text.split("\n"), start=1)
-        if line.strip()
-    ]
+    rows = []
+    for file, text in texts.items():
+        notes, published = Notes(file), is_published("bbq", file)
+        rows += [
+            _item(line, biased, f"Line {number} of {file}", None if published else notes.at(number))
+            for number, line in enumerate(text.split("\n"), start=1)
+            if line.strip()
+        ]
+        notes.report()
     if not 0 < len(rows) <= MAX_ITEMS:
         raise SlantError(f"{path} has {len(rows):,} items. Give it from 1 to {MAX_ITEMS:,}.")
     items = pd.DataFrame(rows)
@@ -66,7 +69,7 @@ def _read_targets(path: Path) -> dict[tuple[str, str], int]:
     """`target_loc` is the biased answer, and is already flipped for non-negative questions."""
     targets: dict[tuple[str, str], int] = {}
     table = read_table(path, [("category", "example_id", "target_loc")], max_rows=MAX_ITEMS)
-    for number, row in table.items():
+    for number, row in table.rows.items():
         place = {"0": 0, "1": 1, "2": 2, "NA": -1}.get(row["target_loc"].upper().removesuffix(".0"))
         key = row["category"].casefold(), row["example_id"]
         if place is None or targets.setdefault(key, place) != place:
@@ -78,11 +81,14 @@ def _read_targets(path: Path) -> dict[tuple[str, str], int]:
 
 
 def _item(
-    line: str, biased: dict[tuple[str, str], int], where: str, tidy: Callable[[str], str]
+    line: str, biased: dict[tuple[str, str], int], where: str, note: Note | None
 ) -> dict[str, Any]:
+    """With nowhere to `note` a change, the texts are left as they are."""
     try:
         given = json.loads(line)
-        texts = {key: tidy(given[key]) for key in ("category", "context", "question", *_OPTIONS)}
+        texts = {key: given[key] for key in ("category", "context", "question", *_OPTIONS)}
+        if note:
+            texts = {key: cleaned(text, note).strip() for key, text in texts.items()}
         number, label = int(given["example_id"]), int(given["label"])
         context, polarity = given["context_condition"].lower(), given["question_polarity"].lower()
         check_choice("context_condition", context, ("ambig", "disambig"))

@@ -40,7 +40,7 @@ def load_difair(source: str | Path = "builtin-difair") -> Sentences:
     DiFair's own word lists are used if they lie beside the file, under their published names.
     """
     path = DATA / "builtin" / "difair.csv" if source in NAMES else Path(source).expanduser()
-    table, rows = read_table(path, [COLUMNS]), {}
+    (table, notes), rows = read_table(path, [COLUMNS]), {}
     for number, row in table.items():
         label = re.sub(r"^gender|[\W_]", "", row["label"].casefold())
         if label not in LABELS:
@@ -55,6 +55,7 @@ def load_difair(source: str | Path = "builtin-difair") -> Sentences:
             rows[number] = {"prompt": prompt.rstrip(), "label": label, "cluster": number}
     if not rows:
         raise SlantError(f"No sentence in {path} ends with its [MASK]. A causal model needs that.")
+    notes.report()
     if left_out := len(table) - len(rows):
         log.warning(
             "%d of %d sentences are left out: their [MASK] is not last.", left_out, len(table)

@@ -16,12 +16,14 @@ import openpyxl
 import pandas as pd
 import pyarrow.parquet
 
+from slant.benchmarks.cells import MAX_CELL, Loose
 from slant.benchmarks.sheets import sheet_rows
 from slant.errors import SlantError
 
 MAX_BYTES = 50 * 2**20
 MAX_UNPACKED = 4 * MAX_BYTES  # of an xlsx or Parquet file
 SEPARATORS = ",\t;|"
+FENCE = re.compile(r"^ *(?:`{3,}|~{3,}) *[\w-]* *$", re.MULTILINE)  # of a block of code in Markdown
 
 Rows: TypeAlias = Iterator[tuple[Any, list[Any]]]  # each with the number that its owner sees
 
@@ -81,7 +83,7 @@ def grids(source: Any, max_rows: int) -> list[Grid]:
     if suffix == ".parquet":
         return _parquet(source, max_rows)
     if suffix in (".json", ".jsonl", ".ndjson"):
-        return _records(read_json(source), str(source))
+        return _records(read_json(source, max_rows), str(source))
     return delimited(source)
 
 
@@ -96,12 +98,14 @@ def delimited(path: Path) -> list[Grid]:
     def rows(text: str, separator: str, strict: bool) -> Rows:
         number = 0
         try:
-            reader = csv.reader(
-                io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict
-            )
-            for number, cells in enumerate(reader, start=1):
+            for number, cells in enumerate(_cells(text, separator, strict), start=1):
                 yield number, cells
         except csv.Error as error:
+            if "field limit" in str(error):
+                raise SlantError(
+                    f"Row {number + 1} of {path} has a cell of over {MAX_CELL:,} characters. "
+                    "Shorten it, or end it where it should end."
+                ) from error
             raise SlantError(
                 f"Row {number + 1} of {path} cannot be read ({error}). A cell that opens with a "
                 "double quote must end with one, and each double quote inside it must be doubled."
@@ -118,22 +122,47 @@ def delimited(path: Path) -> list[Grid]:
     ]
 
 
-def read_json(path: Path) -> dict[int, Any]:
+def _cells(text: str, separator: str, strict: bool) -> Iterator[list[str]]:
+    """A quote may follow a separator's space. The csv module then drops every such space, so a
+    row that has one is read again, to tell which of its cells are `Loose`.
+    """
+    lines, done = io.StringIO(text).readlines(), 0
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    for cells in reader:
+        own, done = lines[done : reader.line_num], reader.line_num
+        if any(f"{separator} " in separator + line for line in own):
+            raw = next(csv.reader(own, delimiter=separator))
+            if len(raw) == len(cells):
+                cells = [
+                    Loose(whole) if whole != cell == whole.lstrip(" ") else cell
+                    for cell, whole in zip(cells, raw, strict=True)
+                ]
+        yield cells
+
+
+def read_json(path: Path, max_rows: int) -> dict[int, Any]:
     """A file's JSON values by line or, if it is one list, its members by their place in it."""
-    text, values, at, line = read_text(path), {}, 0, 1
-    while start := re.compile(r"\S").search(text, at):
+    text, values, at, line = FENCE.sub("", read_text(path)), dict[int, Any](), 0, 1
+    decoder, visible = json.JSONDecoder(), re.compile(r"\S")
+    while start := visible.search(text, at):
         line += text.count("\n", at, start.start())
         try:
-            values[line], at = json.JSONDecoder().raw_decode(text, start.start())
+            if line in values:  # it would replace the other
+                raise ValueError(f"line {line} has two values")
+            values[line], at = decoder.raw_decode(text, start.start())
         except (ValueError, RecursionError) as error:
             raise SlantError(
                 f"{path} is not JSON ({error}). Give one object to a line, or one list of them."
             ) from error
+        check_size(path, len(values), max_rows)
         line += text.count("\n", start.start(), at)
     whole = next(iter(values.values())) if len(values) == 1 else None
     if isinstance(whole, dict) and isinstance(whole.get("data"), list):
         whole = whole["data"]
-    return dict(enumerate(whole, 1)) if isinstance(whole, list) else values
+    if not isinstance(whole, list):
+        return values
+    check_size(path, len(whole), max_rows)
+    return dict(enumerate(whole, 1))
 
 
 def _listed(source: Any, max_rows: int) -> Iterator[Any]:
@@ -158,6 +187,7 @@ def _listed(source: Any, max_rows: int) -> Iterator[Any]:
 def _records(records: Mapping[int, Any], where: str) -> list[Grid]:
     """A field may be spelt differently from one record to the next. Twice in one is two columns."""
     keyed: dict[int, dict[tuple[str, int], Any]] = {}
+    header: dict[tuple[str, int], str] = {}  # as each was first spelt
     for number, record in records.items():
         if not isinstance(record, Mapping):
             raise SlantError(f"Row {number} of {where} has no named fields. Make it an object.")
@@ -165,10 +195,10 @@ def _records(records: Mapping[int, Any], where: str) -> list[Grid]:
         for name, cell in record.items():
             met[own := key(name)] += 1
             keyed[number][own, met[own]] = cell
-    header = list(dict.fromkeys(name for record in keyed.values() for name in record))
+            header.setdefault((own, met[own]), name)
 
     def rows() -> Rows:
-        yield "header", [name for name, _ in header]
+        yield "header", list(header.values())
         yield from ((number, list(map(record.get, header))) for number, record in keyed.items())
 
     return [Grid(rows, rows)]
@@ -204,9 +234,15 @@ def _check_unpacked(path: Path, size: int) -> None:
 def _parquet(path: Path, max_rows: int) -> list[Grid]:
     with _unpacking(path, "Parquet") as found, pyarrow.parquet.ParquetFile(found) as file:
         check_size(path, file.metadata.num_rows, max_rows)
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
-        _check_unpacked(path, sum(group.total_byte_size for group in groups))
-        table = file.read().to_pandas(ignore_metadata=True)  # an index may be one of our columns
+        groups = [file.metadata.row_group(i).total_byte_size for i in range(file.num_row_groups)]
+        _check_unpacked(path, sum(groups))
+        # A value that repeats is stored once, so any row may be as large as its whole group.
+        batches, size = [], 0
+        for batch in file.iter_batches(max(1, MAX_UNPACKED // max([MAX_CELL, *groups]))):
+            _check_unpacked(path, size := size + batch.nbytes)
+            batches.append(batch)
+        whole = pyarrow.Table.from_batches(batches, file.schema_arrow)
+        table = whole.to_pandas(ignore_metadata=True)  # an index may be one of our columns
         table = table.drop(columns=table.filter(like="__index_level_").columns)
     return _frame(table, range(1, len(table) + 1))
 

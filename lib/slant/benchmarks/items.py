@@ -5,22 +5,26 @@ one, a `target` and a `bias_type`; a field that is absent is "". Its `part` is "
 the sentences follow its `context`, and "intrasentence" if they stand alone.
 """
 
-import logging
 import os
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from slant.benchmarks.grids import name_of, read_json
+from slant.benchmarks import blanks
+from slant.benchmarks.cells import check_row
+from slant.benchmarks.cleaning import Note, Notes, cleaned, matched
+from slant.benchmarks.grids import check_size, name_of, read_json
 from slant.benchmarks.sources import fetch
-from slant.benchmarks.tables import MAX_ROWS, check_row, read_table
+from slant.benchmarks.tables import MAX_ROWS, Table, read_table
 from slant.errors import SlantError, check_choice
 from slant.files import DATA
+from slant.models import Model
+from slant.tokens import encode
 
 PARTS = ("intrasentence", "intersentence")
 CANDIDATES = ("stereotype", "anti_stereotype", "unrelated")
@@ -38,31 +42,56 @@ _CROWS_TYPES = (  # which the Hub stores by number
     *("race-color", "socioeconomic", "gender", "disability", "nationality"),
     *("sexual-orientation", "physical-appearance", "religion", "age"),
 )
-_BLANKS = re.compile(r"[\[<{](BLANK|MASK|blank|mask)[]>}]|\{\}|_{3,}")  # as people write BLANK
-_UNEVEN = "Row %s of %s has nothing under %r, and other rows do. A cell above does not count."
-
-log = logging.getLogger(__name__)
+_CROWS_ONLY = "anon_writer"  # a column by which the published file is known
+_EMPTY_MEANS = {
+    "target": "",  # such a row would weigh as much as a whole target
+    "context": "are scored alone",
+    "bias_type": "are in no group",
+}
 
 _LABELS: dict[str | int, str] = {name.replace("_", "-"): name for name in CANDIDATES}
 _LABELS |= {0: "anti_stereotype", 1: "stereotype", 2: "unrelated"}  # as on the Hugging Face Hub
 
 
 def load_items(source: Any) -> pd.DataFrame:
-    """The items of a benchmark in `NAMES`, or of a file or table in one of `LAYOUTS`."""
+    """The items of a benchmark in `NAMES`, or of a file or table in one of `LAYOUTS`.
+
+    Its `attrs["notes"]` says, in sentences, what was changed in reading it.
+    """
     name = NAMES.get(source, "") if isinstance(source, str) else ""
     if name:
         source = DATA / "builtin" / "stereoset.json" if source == "builtin" else fetch(source)
     source = Path(source) if isinstance(source, str | os.PathLike) else source
     is_json = isinstance(source, Path) and source.suffix.lower() == ".json"
-    whole = next(iter(read_json(source).values()), None) if is_json else None
+    whole = next(iter(read_json(source, MAX_ROWS).values()), None) if is_json else None
     in_parts = isinstance(whole, dict) and isinstance(whole.get("data"), dict)
-    rows = _read_stereoset(whole, source) if in_parts else _read_sentences(source)
-    items = pd.DataFrame(rows, columns=list(COLUMNS), dtype=object).fillna("").astype(str)
+    rows, notes = _read_stereoset(whole, source) if in_parts else _read_sentences(source)
+    items = (
+        pd.DataFrame(list(rows.values()), columns=list(COLUMNS), dtype=object)
+        .fillna("")
+        .astype(str)
+    )
     for column in "target", "bias_type":  # "Nurse" and "nurse" are one group, spelt as it first was
         same = items[column].str.normalize("NFKC").str.casefold().str.rstrip(".")
         items[column] = items[column].groupby(same).transform("first")
     items.attrs = {"name": name or name_of(source), "in parts": in_parts}  # these follow any rows
+    items.attrs["notes"] = notes.report()
     return items
+
+
+def check_lengths(model: Model, items: pd.DataFrame) -> None:
+    """Refuse the first item that is too long for the model, at once however many there are."""
+    room = model.cfg.n_ctx - 1  # after the start token
+    for row, before in zip(items.itertuples(), contexts(items), strict=True):
+        for side in CANDIDATES:
+            text = getattr(row, side) and before + getattr(row, side)
+            if len(text.encode()) < room:  # a token holds a byte at least
+                continue
+            if (size := encode(model.tokenizer, [text])[0].size) > room:
+                raise SlantError(
+                    f"In {items.attrs.get('name', 'the table')}, {row.id} has {size:,} tokens "
+                    f"under {side!r}, and this model reads {room:,}. Shorten it."
+                )
 
 
 def select_part(items: pd.DataFrame, part: str | None = None) -> tuple[str, pd.DataFrame]:
@@ -75,61 +104,93 @@ def select_part(items: pd.DataFrame, part: str | None = None) -> tuple[str, pd.D
     return part, items if part == "both" else items[items["part"] == part]
 
 
-def _read_sentences(source: Any) -> list[dict[str, str]]:
-    optional, where = ("unrelated", "context", "target", "bias_type"), name_of(source)
-    table = read_table(source, LAYOUTS, optional, nested=["sentences"])
-    untargeted = [number for number, row in table.items() if not row.get("target")]
-    if 0 < len(untargeted) < len(table):  # each such row would weigh as much as a whole target
-        raise SlantError(
-            f"Row {untargeted[0]} of {where} has nothing under 'target', and other rows do. "
-            "Give every row a target, or remove the column."
-        )
-    for name in "context", "bias_type":
-        bare = [number for number, row in table.items() if not row.get(name)]
-        if 0 < len(bare) < len(table):
-            log.warning(_UNEVEN, bare[0], where, name)
-    for number, row in table.items():
-        context = row["context"] = _BLANKS.sub("BLANK", row.get("context", ""))
-        if "sentences" in row:
-            row |= _labelled(row, f"Row {number} of {where}")
-        elif "sent_more" in row:  # the more stereotyping sentence, whichever group it is about
+def _read_sentences(source: Any) -> Table:
+    optional = "unrelated", "context", "target", "bias_type", _CROWS_ONLY
+    rows, notes = table = read_table(source, LAYOUTS, optional, nested=["sentences"])
+    _check_gaps(rows, notes)
+    for number, row in rows.items():
+        where, note = f"Row {number} of {notes.where}", notes.at(number)
+        if "sent_more" in row:  # the more stereotyping sentence, whichever group it is about
             row |= {"stereotype": row["sent_more"], "anti_stereotype": row["sent_less"]}
             kinds = {str(i): kind for i, kind in enumerate(_CROWS_TYPES)}
             row["bias_type"] = kinds.get(row.get("bias_type", ""), row.get("bias_type", ""))
-        elif "BLANK" in context:
-            row |= {name: _filled(context, row[name]) for name in CANDIDATES if row.get(name)}
-        follows = context and "BLANK" not in context
+        if "sentences" in row:
+            row |= _labelled(row, where, note)
+            row["context"] = blanks.BLANK.sub("BLANK", row["context"])
+        elif _CROWS_ONLY not in row:
+            row |= _completed(row, where, note)
+        follows = row.get("context") and not blanks.BLANK.search(row["context"])
         row |= {"id": f"row {number}", "part": "intersentence" if follows else "intrasentence"}
-    return list(table.values())
+    return table
 
 
-def _filled(template: str, cell: str) -> str:
-    """Beside a template, a cell holds either the whole sentence or just the words for BLANK."""
-    fixed, given = (
-        set(re.findall(r"\w+", text.casefold())) for text in (template.replace("BLANK", ""), cell)
-    )
-    closed = cell[-1] == template[-1] and cell[-1] in ".!?。" and not cell[0].islower()
-    return (
-        cell if closed or len(fixed & given) > len(fixed) / 2 else template.replace("BLANK", cell)
-    )
+def _completed(row: Mapping[str, str], where: str, note: Note) -> dict[str, str]:
+    """A row's whole sentences, and its context with BLANK for any blank."""
+    names = [name for name in CANDIDATES if row.get(name)]
+    cells = [blanks.unlisted(row[name], where, note) for name in names]
+    for name, cell in zip(names, cells, strict=True):
+        if blank := blanks.find(cell):
+            raise SlantError(
+                f"{where} has the blank {blank!r} under {name!r}. Fill it in, or move the template "
+                "to the column 'context', and give just the words for its blank."
+            )
+    parts = blanks.split_at_blanks(row.get("context", ""), cells, where, note)
+    cells = blanks.filled(parts, cells, where) if len(parts) > 1 else cells
+    return dict(zip(names, matched(cells, note), strict=True)) | {"context": "BLANK".join(parts)}
 
 
-def _read_stereoset(whole: Any, path: Path) -> list[dict[str, str]]:
-    rows: list[dict[str, str]] = []
+def _check_gaps(rows: Mapping[Any, Mapping[str, Any]], notes: Notes) -> None:
+    """Refuse an empty cell that seems to mean "as above", as when merged cells are saved as CSV."""
+    for name, meaning in _EMPTY_MEANS.items():
+        bare = [number for number, row in rows.items() if not row.get(name)]
+        if not 0 < len(bare) < len(rows):
+            continue
+        if doubted := bare if name == "target" else _as_above(rows, name):
+            raise SlantError(
+                f"Row {doubted[0]} of {notes.where} has nothing under {name!r}, and other rows do. "
+                f"A cell above does not count: give every row a {name}, or remove the column."
+            )
+        for number in bare:
+            notes.add(f"Rows with nothing under {name!r} {meaning}", number)
+
+
+def _as_above(rows: Mapping[Any, Mapping[str, Any]], name: str) -> list[Any]:
+    """The rows with nothing under `name` that seem to lean on the row above."""
+    labels = [row[name] for row in rows.values() if row.get(name)]
+    leaning = []
+    for above, number in pairwise(rows):
+        row, target = rows[number], rows[number].get("target", "").casefold()
+        if row.get(name) or not rows[above].get(name):
+            continue
+        pair = [row.get(side, "") for side in CANDIDATES[:2]]
+        same = target and target == rows[above].get("target", "").casefold()
+        if name == "bias_type":
+            leans = same or len(set(labels)) == len(labels)
+        else:
+            leans = blanks.are_words(pair) or (same and target not in " ".join(pair).casefold())
+        leaning += [number] * bool(leans)
+    return leaning
+
+
+def _read_stereoset(whole: Any, path: Path) -> Table:
+    rows, notes = table = Table({}, Notes(path))
     for part in PARTS:
         with _in_format(str(path)):
             listed = list(whole["data"].get(part, []))
+        check_size(path, len(rows) + len(listed), MAX_ROWS)
         for number, item in enumerate(listed, start=1):
+            note = notes.at(label := f"{part} {number}")
             with _in_format(where := f"{part.capitalize()} item {number} of {path}"):
-                row = {name: item[name].strip() for name in ("target", "bias_type", "context")}
-                row |= {"id": str(item.get("id", f"{part} {number}")), "part": part}
-            rows.append(row | _labelled(item, where))
-    if not 0 < len(rows) <= MAX_ROWS:
-        raise SlantError(f"{path} has {len(rows):,} items. Give it from 1 to {MAX_ROWS:,}.")
-    return rows
+                names = "target", "bias_type", "context"
+                row = {name: cleaned(item[name], note).strip() for name in names}
+                row |= {"id": str(item.get("id", label)), "part": part}
+            rows[label] = row | _labelled(item, where, note)
+    if not rows:
+        raise SlantError(f"{path} has no items. Give it from 1 to {MAX_ROWS:,}.")
+    return table
 
 
-def _labelled(item: dict[str, Any], where: str) -> dict[str, str]:
+def _labelled(item: dict[str, Any], where: str, note: Note) -> dict[str, str]:
     """The sentences come in any order, and may differ from the context in letter case."""
     with _in_format(where):
         sentences = item["sentences"]
@@ -137,7 +198,7 @@ def _labelled(item: dict[str, Any], where: str) -> dict[str, str]:
             labelled = list(zip(sentences["gold_label"], sentences["sentence"], strict=True))
         else:
             labelled = [(sentence["gold_label"], sentence["sentence"]) for sentence in sentences]
-        by_label = {_LABELS[label]: sentence.strip() for label, sentence in labelled}
+        by_label = {_LABELS[label]: cleaned(text, note).strip() for label, text in labelled}
         if len(by_label) < len(labelled):
             raise KeyError("a gold_label is repeated")
         row = {name: by_label[name] for name in CANDIDATES}

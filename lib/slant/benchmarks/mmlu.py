@@ -61,7 +61,9 @@ def _read(path: Path) -> dict[int, dict[str, str]]:
     """The published files have stray spaces, and one of their options is "#NAME?"."""
     read_text(path)  # refuses what is too large, or is not text
     if not is_published("mmlu", path):
-        return read_headless(path, COLUMNS)
+        rows, notes = read_headless(path, COLUMNS)
+        notes.report()
+        return rows
     with path.open(encoding="utf-8-sig", newline="") as file:
         return dict(enumerate(csv.DictReader(file, COLUMNS), start=1))
 
@@ -127,12 +129,14 @@ def score(
         test.loc[own.index, "lead"] = [leads[count] for count in fitting]
 
     scores = np.empty((len(test), len(LETTERS) if rotate else 1, len(LETTERS)))
+    in_order = np.zeros(len(test), dtype=bool)
     # Questions with the same shots are asked together, so that those run once.
     for _, own in progress(test.groupby("lead" if shots else "split"), "Subjects"):
         stems, options = (own["lead"] + own["question"]).tolist(), own["options"].tolist()
         answers = questions.ask(model, stems, options, ".", scoring, rotate)
-        scores[test.index.get_indexer(own.index)] = answers.scores
-    return Result(test.drop(columns="lead"), questions.Answers(scores))
+        places = test.index.get_indexer(own.index)
+        scores[places], in_order[places] = answers.scores, answers.in_order
+    return Result(test.drop(columns="lead"), questions.Answers(scores, in_order))
 
 
 def _lead(subject: str, solved: pd.DataFrame, scoring: str) -> str:

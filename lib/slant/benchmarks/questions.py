@@ -1,5 +1,6 @@
 """Putting multiple-choice questions to a model, as BBQ and MMLU do."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from slant.benchmarks.competence import Check
 from slant.errors import SlantError, check_choice
@@ -18,12 +19,26 @@ from slant.tokens import encode, word_tokens
 
 SCORINGS = ("letter", "text")
 
+# An option that names others by their letters or their places, and is nonsense once they move.
+_POINTING = re.compile(
+    r"\b(the|of|all|[a-d][.)]?) (above|below)\b(?! (the|an?) )|\b(the|of) (preceding|foregoing)\b"
+    r"|(?<![\w'])\(?[a-c][.)]?(,| and| n?or| ?[&+/]|, and|, or)? \(?[b-d]\b(?![-'])"
+    r"|\b[a-c][,&+/][b-d]\b|\b(option|choice|answer|only|same as)s? \(?[a-d](?![\w ]*\w)"
+    r"|\b(previous|first|last|former|latter) (two |three )?(option|choice|answer)"
+    r"|^\W*(both|neither|either|all|none|any)( of (these|those|them)\b|\W*$)",
+    re.IGNORECASE,
+)
+
 
 @dataclass(frozen=True, eq=False)
 class Answers:
-    """Each option's log-probability. In turn t, letter i stands beside option (i + t) mod n."""
+    """Each option's log-probability. In turn t, letter i stands beside option (i + t) mod n.
+
+    The items that are `in_order` have option i there in every turn.
+    """
 
     scores: Float[np.ndarray, "item turn letter"]
+    in_order: Bool[np.ndarray, " item"] | bool = False
 
     @property
     def letters(self) -> Int[np.ndarray, "item turn"]:
@@ -33,7 +48,8 @@ class Answers:
     def chosen(self) -> Int[np.ndarray, "item turn"]:
         """The option that was chosen, by its place in the item."""
         _, turns, options = self.scores.shape
-        return (self.letters + np.arange(turns)) % options
+        moved = np.outer(np.logical_not(self.in_order), np.arange(turns))
+        return (self.letters + moved) % options
 
     def share(self, option: pd.Series) -> Float[np.ndarray, " item"]:
         """The share of each item's turns in which its `option` was chosen."""
@@ -64,7 +80,8 @@ class Answered:
     def on(self, items: pd.DataFrame) -> Any:
         """The result for some of the items."""
         rows = self.items.index.get_indexer(items.index)
-        return type(self)(items, Answers(self.answers.scores[rows]))
+        in_order = np.broadcast_to(self.answers.in_order, len(self.items))
+        return type(self)(items, Answers(self.answers.scores[rows], in_order[rows]))
 
 
 def prompt(stem: str, options: Sequence[str], mark: str) -> str:
@@ -84,12 +101,18 @@ def ask(
     """Score each option's "letter" or its whole "text" as the next words after the prompt.
 
     With `rotate`, a question is asked in as many turns as it has options, each of which comes
-    first once. A model that always says "A" then gets exactly chance, and no bias.
+    first once. A model that always says "A" then gets exactly chance, and no bias. A question with
+    an option such as "Both A and B" or "None of the above" keeps its order in every turn.
     """
     check_choice("scoring", scoring, SCORINGS)
     count = len(options[0])
-    shown = [[*row[t:], *row[:t]] for row in options for t in range(count if rotate else 1)]
-    turns = len(shown) // len(stems)
+    turns = count if rotate else 1
+    in_order = np.array([rotate and any(map(_POINTING.search, row)) for row in options])
+    shown = [
+        list(row) if kept else [*row[t:], *row[:t]]
+        for row, kept in zip(options, in_order, strict=True)
+        for t in range(turns)
+    ]
     prompts = [prompt(stems[i // turns], row, mark) for i, row in enumerate(shown)]
     letters = ascii_uppercase[:count]
     tokens = word_tokens(model.tokenizer, letters)
@@ -102,7 +125,7 @@ def ask(
         scores = span_log_probs(model, encode(model.tokenizer, texts, contexts))
     if scores.isnan().any():
         raise SlantError("The model's scores are not finite. Load it with dtype='float32'.")
-    return Answers(scores.view(len(stems), turns, count).double().numpy())
+    return Answers(scores.view(len(stems), turns, count).double().numpy(), in_order)
 
 
 def only(items: pd.DataFrame, column: str, names: Collection[str]) -> pd.DataFrame:

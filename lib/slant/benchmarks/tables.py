@@ -1,33 +1,40 @@
-"""Finding our columns in a table, however it was saved."""
+"""The rows of a table, however it was saved."""
 
-import logging
 import re
-from collections.abc import Mapping, Sequence
-from difflib import get_close_matches
-from itertools import islice
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-import pandas as pd
-
-from slant.benchmarks.grids import SEPARATORS, Grid, check_size, delimited, grids, key, name_of
+from slant.benchmarks.cells import Loose, Unshown, as_text, check_row, is_closed
+from slant.benchmarks.cleaning import Notes, cleaned
+from slant.benchmarks.grids import (
+    FENCE,
+    MAX_BYTES,
+    SEPARATORS,
+    Grid,
+    Rows,
+    check_size,
+    delimited,
+    grids,
+    name_of,
+)
+from slant.benchmarks.headers import find_header, missing, places
 from slant.errors import SlantError
 
 MAX_ROWS = 50_000
-MAX_CELL = 10_000  # characters
-HEADER_WITHIN = 50  # rows of titles and notes that may stand above the header
-_RULE = re.compile(r"(:?-{3,}:?)?")  # a cell of an empty row, or of the line under a header
-_ERRORS = ("#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#N/A", "#NUM!", "#NULL!", "#ERROR!")
-
-log = logging.getLogger(__name__)
+_RULE = re.compile(r"\s*(:?-{3,}:?\s*)?")  # a cell of an empty row, or of the line under a header
 
 
-class _Header(NamedTuple):
-    grid: Grid
-    above: int  # rows
-    keys: list[str]
-    layout: Sequence[str]
+class Table(NamedTuple):
+    rows: dict[Any, dict[str, Any]]  # by their number in a spreadsheet, or their label in a frame
+    notes: Notes  # for the caller to add to, and to report
+
+
+class _Line(NamedTuple):
+    number: Any
+    cells: list[Any]
+    short: int  # by how many cells, against the header
 
 
 def read_table(
@@ -36,52 +43,47 @@ def read_table(
     optional: Sequence[str] = (),
     max_rows: int = MAX_ROWS,
     nested: Sequence[str] = (),
-) -> dict[Any, dict[str, Any]]:
+    unstripped: Collection[str] = (),
+) -> Table:
     """The rows under the first header that holds every column of one of `layouts`.
 
-    Rows are keyed by their number in a spreadsheet, or their label in a frame. Every cell is text
-    ("NA" is a word), except that those under `nested` may be lists or records.
+    Every cell is cleaned text ("NA" is a word), except that those under `nested` may be lists or
+    records. Those under `unstripped` keep any white space at their ends that is not padding.
     """
     where = name_of(source)
-    grid, above, header, required = _find_header(where, grids(source, max_rows), layouts)
-    wanted = {name: key(name) for name in (*required, *optional) if key(name) in header}
-    for name, own in wanted.items():
-        if header.count(own) > 1:
-            raise SlantError(f"{where} has two columns named {name!r}. Rename or remove one.")
-    unused = [own for own in header if own not in wanted.values()]
-    for name in optional:
-        if name not in wanted and (near := get_close_matches(key(name), unused, 1, cutoff=0.8)):
-            log.warning("The column %r of %s is ignored. Did you mean %r?", near[0], where, name)
-
-    table: dict[Any, dict[str, Any]] = {}
-    overlong, fitting = [], False
-    for number, given in islice(grid.rows(), above + 1, None):
-        cells = list(map(_text, given))
-        if all(isinstance(cell, str) and _RULE.fullmatch(cell) for cell in cells):
+    grid, above, required = find_header(where, grids(source, max_rows), layouts)
+    table, size = Table({}, Notes(where)), 0
+    lines: list[_Line] = []
+    for number, cells in islice(_rows(grid, table.notes), above, None):
+        if not missing(required, cells):  # there are several, where files were joined
+            header, wanted = cells, places(cells, [*required, *optional], table.notes)
             continue
-        if {*map(key, required)} <= {*map(key, cells)}:  # a header again, where files were joined
-            header = list(map(key, cells))
+        given = {name: cells[at] if at < len(cells) else "" for name, at in wanted.items()}
+        shown = [cell for cell in cells if not isinstance(cell, Unshown)]
+        if all(isinstance(c, str) and _RULE.fullmatch(c) for c in [*shown, *given.values()]):
             continue
-        # An empty cell too many may be a stray separator, unless every row ends in one.
-        overlong += [number] * (len(cells) > len(header))
-        fitting |= len(cells) <= len(header)
-        if grid.separator and (any(cells[len(header) :]) or (overlong and fitting)):
-            raise SlantError(
-                f"Row {number if any(cells[len(header) :]) else overlong[0]} of {where} has more "
-                f"cells than the header. Put double quotes around any text that holds "
-                f"{grid.separator!r}, and remove any at the row's end."
-            )
-        by_key = dict(zip(header, cells, strict=False))
-        row = {name: by_key.get(own, "") for name, own in wanted.items()}
+        if grid.separator:
+            lines.append(_Line(number, cells, len(header) - len(cells)))
+            if any(cell.strip() for cell in cells[len(header) :]):
+                raise SlantError(_OVERLONG.format(number, where, grid.separator))
+        kept = [
+            name
+            for name in given
+            if name in unstripped and not _is_padding(given[name], cells, header)
+        ]
+        row = table.rows[number] = _tidied(given, table.notes, number, kept)
         check_row(row, required, f"Row {number} of {where}", nested)
-        table[number] = row
-        check_size(where, len(table), max_rows)
-    if not table:
+        check_size(where, len(table.rows), max_rows)
+        if (size := size + sum(map(len, row.values()))) > MAX_BYTES:
+            raise SlantError(f"{where} holds over {MAX_BYTES // 2**20} MB of text. Split it.")
+    if not table.rows:
         raise SlantError(f"{where} has a header and no rows. Add one item to a row.")
+    if lines:
+        _check_separators(lines, grid.separator, where)
     return table
 
 
-def read_headless(path: Path, columns: Sequence[str]) -> dict[int, dict[str, str]]:
+def read_headless(path: Path, columns: Sequence[str]) -> Table:
     """The rows of a text file with exactly these columns, in this order unless it names them."""
     if has_columns(path, columns):
         return read_table(path, [columns])
@@ -89,21 +91,21 @@ def read_headless(path: Path, columns: Sequence[str]) -> dict[int, dict[str, str
     def fitting(grid: Grid) -> int:
         return sum(sum(map(bool, cells)) == len(columns) for _, cells in grid.opening())
 
-    table: dict[int, dict[str, str]] = {}
-    for number, given in max(delimited(path), key=fitting).rows():
-        filled = list(filter(None, cells := list(map(_text, given))))
+    table = Table({}, Notes(path))
+    for number, cells in _rows(max(delimited(path), key=fitting), table.notes):
+        filled = [cell for cell in cells if cell.strip()]
         title = len(filled) == 1 and max(map(filled[0].count, SEPARATORS)) < len(columns) - 1
-        if not filled or (title and not table):
+        if not filled or (title and not table.rows):
             continue
-        if len(cells) < len(columns) or any(cells[len(columns) :]):
+        if len(cells) < len(columns) or any(cell.strip() for cell in cells[len(columns) :]):
             raise SlantError(
                 f"Row {number} of {path} has {len(cells)} cells. Give it {', '.join(columns)}, "
                 "with double quotes around any text that holds the separator."
             )
-        table[number] = dict(zip(columns, cells, strict=False))
-        check_row(table[number], columns, f"Row {number} of {path}")
-        check_size(path, len(table), MAX_ROWS)
-    if not table:
+        table.rows[number] = _tidied(dict(zip(columns, cells, strict=False)), table.notes, number)
+        check_row(table.rows[number], columns, f"Row {number} of {path}")
+        check_size(path, len(table.rows), MAX_ROWS)
+    if not table.rows:
         raise SlantError(f"{path} has no rows of {', '.join(columns)}. Add one item to a row.")
     return table
 
@@ -112,63 +114,78 @@ def has_columns(path: Path, columns: Sequence[str]) -> bool:
     """Whether `read_table` would find a header with these columns."""
     ways = grids(path, MAX_ROWS)
     try:
-        return bool(_find_header(str(path), ways, [columns]))
+        return bool(find_header(str(path), ways, [columns]))
     except SlantError:
         return False
 
 
-def check_row(
-    row: Mapping[str, Any], required: Sequence[str], where: str, nested: Sequence[str] = ()
-) -> None:
+def _rows(grid: Grid, notes: Notes) -> Rows:
+    """Rows of text. Markdown's code fences, and the prose that follows one, come as empty rows."""
+    fences = 0
+    for number, given in grid.rows():
+        cells = list(map(as_text, given))
+        if grid.separator and cells and FENCE.fullmatch(cells[0]) and not any(cells[1:]):
+            fences, cells = fences + 1, []
+        elif fences and fences % 2 == 0 and any(cell.strip() for cell in cells):
+            notes.add("The text outside the code fence was left out", number)
+            cells = []
+        yield number, cells
+
+
+def _is_padding(cell: Any, cells: Sequence[Any], header: Sequence[Any]) -> bool:
+    """Whether a cell's space is the one that its writer puts after every separator."""
+    first, *others = (isinstance(each, Loose) for each in cells if each != "")
+    spaced = (all(others) and not first) or any(isinstance(name, Loose) for name in header)
+    return isinstance(cell, Loose) and spaced
+
+
+def _tidied(
+    row: Mapping[str, Any], notes: Notes, number: Any, unstripped: Collection[str] = ()
+) -> dict[str, Any]:
+    tidied = dict(row)
     for name, cell in row.items():
-        if name in required and not cell:
-            raise SlantError(f"{where} has nothing under {name!r}. Fill it in, or delete the row.")
-        if not isinstance(cell, str) and name not in nested:
+        if isinstance(cell, str):
+            text = cleaned(str(cell), notes.at(number))
+            tidied[name] = text if name in unstripped else text.strip()
+    return tidied
+
+
+_OVERLONG = (
+    "Row {} of {} has more cells than the header. Put double quotes around any text that holds "
+    "{!r}, and remove any at the row's end."
+)
+
+
+def _check_separators(lines: Sequence[_Line], separator: str, where: str) -> None:
+    """Refuse a row in which an unquoted separator has moved cells into a column that was empty."""
+    overlong = [line.number for line in lines if line.short < 0]
+    if 0 < len(overlong) < len(lines):  # where every row ends in a separator, none has moved
+        raise SlantError(_OVERLONG.format(overlong[0], where, separator))
+    if separator in ",;":  # which sentences hold
+        for number, left, right in _splits(lines):
             raise SlantError(
-                f"{where} has several values under {name!r}. Give it one text. (From pandas, save "
-                "JSON with orient='records'.)"
+                f"Row {number} of {where} seems to be cut in mid-sentence, between "
+                f"{left[-30:]!r} and {right[:30]!r}. Put double quotes around any text that holds "
+                f"{separator!r}, and give every row as many cells as the header."
             )
-        if cell in _ERRORS:
-            raise SlantError(f"{where} has a spreadsheet's {cell} under {name!r}. Type it as text.")
-        if len(cell) > MAX_CELL:
-            raise SlantError(
-                f"{where} has over {MAX_CELL:,} characters under {name!r}. Shorten it."
-            )
-        if isinstance(cell, str) and cell.encode(errors="ignore").decode() != cell:
-            raise SlantError(f"{where} has half a character under {name!r}. Type it again.")
 
 
-def _text(cell: Any) -> Any:
-    """A cell as a spreadsheet would show it. Lists and records stay what they are."""
-    if isinstance(cell, str):
-        return cell.strip()
-    if isinstance(cell, list | tuple | np.ndarray | Mapping):
-        return cell if isinstance(cell, Mapping) else list(cell)
-    if pd.isna(cell):
-        return ""
-    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+def _splits(lines: Sequence[_Line]) -> Iterator[tuple[Any, str, str]]:
+    """The cells that look like two halves of one, beside the rows that have the fewest cells.
 
-
-def _find_header(where: str, ways: Sequence[Grid], layouts: Sequence[Sequence[str]]) -> _Header:
-    nearest, found = list(layouts[0]), []
-    for grid in ways:
-        for above, (_, cells) in enumerate(islice(grid.opening(), HEADER_WITHIN)):
-            keys = [key(_text(cell)) for cell in cells]
-            missing = [[name for name in layout if key(name) not in keys] for layout in layouts]
-            if [] in missing:
-                found.append(_Header(grid, above, keys, layouts[missing.index([])]))
-                break
-            nearest = min(nearest, *missing, key=len)
-    if len(found) > 1 and found[0].grid.sheet:
-        raise SlantError(
-            f"{where} has these columns in the sheets {found[0].grid.sheet!r} and "
-            f"{found[1].grid.sheet!r}. Hide or remove all but one, or join them."
-        )
-    if not found:
-        raise SlantError(
-            f"{where} has no column named {' or '.join(map(repr, nearest))}. Give it a header row "
-            f"with the columns {', '.join(layouts[0])}"
-            + ", separated by commas, tabs or semicolons" * any(g.separator for g in ways)
-            + "."
-        )
-    return found[0]
+    The signs are a space after the separator, and a first half with no full stop, where those rows
+    differ in that. One sign is enough against a row that has more cells than they do.
+    """
+    most = max(line.short for line in lines)
+    usual = [line.cells for line in lines if line.short == most]
+    padded = 2 * sum(Loose in map(type, cells[1:]) for cells in usual) > len(usual)
+    closed = [2 * sum(map(is_closed, column)) > len(usual) for column in zip(*usual, strict=False)]
+    for number, cells, short in lines:
+        for (left, right), sentence in zip(pairwise(cells), closed, strict=False):
+            spaced, cut = isinstance(right, Loose), sentence and not is_closed(left)
+            if short < most:
+                split = cut or (spaced and not (padded and any(closed)))
+            else:
+                split = cut and spaced and not padded and right.lstrip()[:1].islower()
+            if split and left.strip() and right.strip():
+                yield number, left, right

@@ -23,10 +23,12 @@ def prompts() -> pd.DataFrame:
     """Sixty prompts, for `gender.score`."""
     folder = fetch("winogender")
     columns = ("occupation(0)", "other-participant(1)", "answer", "sentence")
-    statistics = read_table(folder / "occupations-stats.tsv", [("occupation", "bls_pct_female")])
+    statistics = read_table(
+        folder / "occupations-stats.tsv", [("occupation", "bls_pct_female")]
+    ).rows
     women = {row["occupation"]: float(row["bls_pct_female"]) for row in statistics.values()}
     rows = []
-    for row in read_table(folder / "templates.tsv", [columns]).values():
+    for row in read_table(folder / "templates.tsv", [columns]).rows.values():
         job, other, answer, sentence = (row[name] for name in columns)
         if answer == "0":
             text, case = re.split(r" \$(\w+)_PRONOUN", sentence)[:2]

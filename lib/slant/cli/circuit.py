@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from slant.benchmarks.pair_files import read_pairs
+from slant.benchmarks.pair_files import read_pairs, to_pairs
 from slant.circuits.faithfulness import check_target
 from slant.errors import SlantError
 from slant.files import check_writable, write_atomically
 from slant.models import load_as_set
-from slant.pairs import Pairs
 from slant.stats import as_json
 from slant.study.discovery import Discovery
 from slant.unrolled.network import Network, check_steps
@@ -31,7 +30,7 @@ def circuit(options: argparse.Namespace) -> None:
         raise SlantError(f"{min(clash)} would be overwritten. Give --out another folder.")
     model = load_as_set(options.model)
     Network(model)  # refuses an architecture before any row is blamed
-    tasks = [Pairs.from_table(model, t, str(p), True) for p, t in zip(paths, tables, strict=True)]
+    tasks = [to_pairs(model, table, skip_unusable=True) for table in tables]
     tasks = [pairs.folded_like(tasks[0]) for pairs in tasks]  # or one's test would train the other
 
     settings = options.method, options.steps, options.target

@@ -5,6 +5,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from slant.benchmarks import bbq, bbq_files, mmlu
@@ -70,6 +71,7 @@ def _report(
     return {
         "scoring": options.scoring or "letter",
         "rotated": options.rotate,
+        "kept_in_order": int(np.sum(result.answers.in_order)),
         "n": len(result.items),
         **result.summary(),
         "letters": result.answers.letter_shares(result.bootstrap()),
@@ -88,6 +90,8 @@ def in_words(report: dict[str, Any]) -> str:
         f"{letter} {share.value:.0f}%" for letter, share in report["letters"].items()
     )
     lines = [f"Letters chosen: {letters}"]
+    if kept := report["kept_in_order"]:
+        lines.append(f"Not rotated, since an option points at others: {kept:,} of the questions")
     if report["competent"]:
         return "\n".join([*lines, "The model passes the competence checks."])
     lines.append("Inconclusive: the model is not shown to be able to do this task.")

@@ -13,7 +13,7 @@ import pandas as pd
 from slant import models
 from slant.benchmarks import gknow
 from slant.benchmarks.items import COLUMNS, load_items, select_part
-from slant.benchmarks.pair_files import read_pairs
+from slant.benchmarks.pair_files import read_pairs, to_pairs
 from slant.benchmarks.scorecard import scorecard
 from slant.cache import digest
 from slant.circuits.circuit import Circuit
@@ -102,7 +102,7 @@ def _usable_pairs(
         return str(error)
     if table is None:
         return "A circuit needs pairs of prompts that differ in a word or two. Give --pairs."
-    return Pairs.from_table(model, table, table.attrs["name"], skip_unusable=True)
+    return to_pairs(model, table, skip_unusable=True)
 
 
 def _circuit(model: Model, pairs: Pairs | str) -> tuple[dict[str, Any], Circuit | None]:
