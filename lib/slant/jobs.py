@@ -4,8 +4,10 @@ import asyncio
 import functools
 import os
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,7 +18,7 @@ from slant.models import Model, is_bridge, load
 from slant.progress import progress
 
 T = TypeVar("T")
-WAIT = 30  # seconds, for the scheduler and for a first worker
+WAIT = 30  # seconds, for the scheduler, and for a worker when there is none
 
 _turn = threading.Lock()  # a worker's threads share its one model, and edit it
 
@@ -54,7 +56,7 @@ def run(model: Model, jobs: Sequence[Callable[[Model], T]], label: str) -> list[
     with connect(address) as client:
         # If a worker dies, Dask gives its jobs to another.
         futures = [client.submit(_work, job, *which, pure=False) for job in jobs]
-        return [future.result() for future in progress(futures, label)]
+        return [_result(client, future) for future in progress(futures, label)]
 
 
 def connect(address: str) -> Any:
@@ -77,9 +79,43 @@ def connect(address: str) -> Any:
     except (OSError, ValueError) as error:
         raise SlantError(
             f"There is no Dask scheduler with a worker at {address} ({type(error).__name__}). "
-            "Start them with `dask scheduler` and `dask worker ADDRESS`."
+            "Start them with `dask scheduler` and `dask worker ADDRESS --memory-limit 0`."
         ) from error
     return client
+
+
+def _result(client: Any, future: Any) -> Any:
+    """Left to itself, Dask waits for ever for a worker to join, or for a paused one to go on."""
+    from distributed import KilledWorker
+
+    advice = (
+        "The likely cause is memory: each worker holds a whole model. Start fewer workers, with "
+        "`--memory-limit 0`, and repeat the command: finished work is cached."
+    )
+    last_seen = time.monotonic()
+    while not future.done():
+        with suppress(TimeoutError):
+            future.exception(timeout=WAIT / 30)
+        with suppress(OSError, RuntimeError):  # a scheduler that has gone cancels the future
+            if future.done() or _has_workers(client):
+                last_seen = time.monotonic()
+        if time.monotonic() - last_seen > WAIT and not future.done():
+            raise SlantError(f"No Dask worker is left: all have died or paused. {advice}")
+    if future.cancelled():
+        raise SlantError("The Dask scheduler has gone. Start it again, and repeat the command.")
+    if isinstance(error := future.exception(), KilledWorker):
+        raise SlantError(f"Each Dask worker that took a job died. {advice}") from error
+    return future.result()
+
+
+def _has_workers(client: Any) -> bool:
+    """A paused one counts until its job ends. A lambda travels whole, so needs no slant there."""
+    return client.run_on_scheduler(
+        lambda dask_scheduler: any(
+            worker in dask_scheduler.running or bool(worker.executing)
+            for worker in dask_scheduler.workers.values()
+        )
+    )
 
 
 def _weights(model: Model) -> str:
