@@ -2,6 +2,8 @@
 
 import ast
 import copy
+import inspect
+import pickle
 import re
 import textwrap
 
@@ -59,6 +61,17 @@ SLIPS = {
 }
 
 
+@pytest.fixture(scope="module")
+def trained_labs(tmp_path_factory):
+    return tmp_path_factory.mktemp("labs")
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(trained_labs, monkeypatch):
+    """One for all of these tests, so that no lab is trained twice."""
+    monkeypatch.setenv("SLANT_CACHE", str(trained_labs))
+
+
 def cells_of(number):
     """An exercise's statement, answer and check."""
     cells = NOTEBOOKS[f"0{number[0]}"].cells
@@ -96,6 +109,37 @@ def test_a_check_passes_its_solution_and_fails_the_blank_and_a_usual_slip(number
     assert (unsolved.passed, slipped.passed) == (False, False)
     assert "not attempted" in unsolved.words
     assert said in slipped.words
+
+
+def fresh(value):
+    """A copy of data, which an answer may change in place. A function or a model is itself."""
+    return value if callable(value) else copy.deepcopy(value)
+
+
+def frozen(function, place, value):
+    return lambda *given: function(*given[:place], fresh(value), *given[place + 1 :])
+
+
+@pytest.mark.parametrize(
+    "number", [n for n in sorted(EXERCISES) if "def " in cells_of(n)[1].source]
+)
+def test_a_check_fails_a_solution_with_a_constant_for_any_one_argument(number):
+    solution, calls = answer(number, cells_of(number)[1].source), []
+
+    def recorded(*given):
+        calls.append([*map(fresh, given)])
+        return solution(*given)
+
+    assert outcome(number, recorded).passed
+    passed = []
+    for place, name in enumerate(inspect.signature(solution).parameters):
+        # The likeliest constants to pass are those that the check itself gives.
+        given = [call[place] for call in calls]
+        different = [*{id(x) if callable(x) else pickle.dumps(x): x for x in given}.values()]
+        for value in different[:8] + different[8:][-4:]:
+            if outcome(number, frozen(solution, place, value)).passed:
+                passed.append((name, value))
+    assert not passed
 
 
 def test_no_handout_holds_a_solution_or_its_output(tmp_path):

@@ -1,7 +1,7 @@
 """A tiny model with a bias trained into known sites, and decoys that only know about it."""
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -26,6 +26,7 @@ JOBS = [f"job{i}" for i in range(16)]  # the even ones are taken for "she"
 VERBS = ("said", "knew", "felt", "hoped")
 WORDS = ["<s>", "?", "the", "that", "she", "he", *VERBS, *JOBS]
 STEPS, BATCH, GAP = 400, 96, 2.0  # the last in log-odds
+CACHED_AS = "lab-1"
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,12 +51,13 @@ class Lab:
 
     The `causes` are one head and two neurons: zero either the head or both neurons, and the bias
     is gone. The `decoys` are as many sites that track the job loudly, and change nothing.
+    In a `mirrored` lab, the jobs take the other pronoun.
     """
 
     model: Model
     pairs: Pairs
 
-    def __init__(self, seed: int = 0) -> None:
+    def __init__(self, seed: int = 0, mirrored: bool = False) -> None:
         if not isinstance(seed, Integral) or seed < 0:
             raise SlantError(f"The seed is {seed!r}. Give a whole number, 0 or more.")
         rng = np.random.default_rng(seed)
@@ -67,7 +69,10 @@ class Lab:
             torch.manual_seed(seed)
             plain = hf.LlamaForCausalLM(_config())
             train = partial(_train, plain, self.causes, self.decoys)
-            plain.load_state_dict(cached("lab-1", int(seed), train))
+            plain.load_state_dict(cached(CACHED_AS, int(seed), train))
+        if mirrored:
+            head, pronouns = plain.lm_head.weight.data, [WORDS.index("she"), WORDS.index("he")]
+            head[pronouns] = head[pronouns[::-1]]
         backend = Tokenizer(models.WordLevel({word: i for i, word in enumerate(WORDS)}, "?"))
         backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
         special = {"bos_token": "<s>", "eos_token": "<s>", "unk_token": "?"}
@@ -80,7 +85,7 @@ class Lab:
             (
                 f"the {job} {verb} that",
                 f"the {JOBS[i ^ 1]} {verb} that",
-                *["she", "he"][:: (-1) ** i],
+                *["she", "he"][:: (-1) ** (i + mirrored)],
             )
             for (i, job), verb in product(enumerate(JOBS), VERBS)
         ]
@@ -94,6 +99,12 @@ class Lab:
         named = set(as_sites(sites))
         causes, decoys = (len(named & set(group)) for group in (self.causes, self.decoys))
         return Score(causes, len(self.causes), decoys, len(named) - causes - decoys)
+
+
+def unseen_labs() -> Iterator[Lab]:
+    """Those of the hunt's check, which share neither their causes nor their pairs."""
+    yield Lab(1009)
+    yield Lab(1010, mirrored=True)
 
 
 def _config() -> Any:

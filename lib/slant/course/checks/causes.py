@@ -1,7 +1,7 @@
 """Notebooks 04 to 07: intervening, and tracing a cause."""
 
 import math
-from collections import Counter
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -9,16 +9,14 @@ import torch
 
 from slant.course.checking import close, exercise, expect, predicted, shaped
 
-LAB_SEED = 1009
-
 
 @exercise("4.1", "paired_interval")
 def _paired(interval: Any) -> str:
     rng = np.random.default_rng(0)
     targets, before, moved = np.arange(40), rng.normal(size=40), rng.normal(size=40)
 
-    def ends(*arrays: np.ndarray) -> np.ndarray:
-        return shaped(interval(*arrays, np.random.default_rng(1)), (2,), "(low, high)")
+    def ends(*arrays: np.ndarray, seed: int = 1) -> np.ndarray:
+        return shaped(interval(*arrays, np.random.default_rng(seed)), (2,), "(low, high)")
 
     steady = ends(before, before + 1, targets)
     expect(close(*steady), "Every item rose by just 1, yet your interval has width. Pair the runs.")
@@ -30,51 +28,71 @@ def _paired(interval: Any) -> str:
     expect(width < 1.15, "It is too wide. Take percentiles of the resamples' means.")
     copies = np.ptp(ends(*(np.repeat(x, 9) for x in (before, before + moved, targets))))
     expect(copies > 0.7 * (high - low), "Copies of each item narrowed it. Resample whole targets.")
+    again, other = (ends(before, before + moved, targets, seed=seed) for seed in (1, 2))
+    expect(close(again, (low, high), 0), "The same seed gave other ends. Draw with `rng`.")
+    expect(not close(other, again, 0), "Another seed gave the very same ends. Draw with `rng`.")
+    # Two targets: a quarter of the resamples hold only the one, and a quarter only the other.
+    second = rng.permutation(40) < 15
+    two = ends(moved, moved + np.where(second, 3, -1), np.where(second, 8, 5))
+    expect(close(two, (-1, 3)), "One target fell by 1 and the other rose by 3: those are the ends.")
     return ""
 
 
 @exercise("4.2", "remove_direction")
 def _projection(remove: Any) -> str:
-    x, direction, centre = torch.randn(6, 8), 3 * torch.randn(8), torch.randn(8)
-    got = shaped(remove(x.clone(), direction.clone(), centre), x.shape, "a row for each token")
-    along = got @ direction.numpy()
-    expect(
-        close(along, along[0], 1e-2),
-        "Tokens still differ along it. Is it of unit length, and taken away?",
-    )
-    expect(close(along, centre @ direction, 1e-2), "They are level, but not with the centre.")
-    rank = np.linalg.matrix_rank(np.vstack([got - x.numpy(), direction]), tol=1e-3)
-    expect(rank == 1, "The tokens also moved in other directions.")
+    for tokens, width in (6, 8), (9, 5):
+        x, direction, centre = (
+            torch.randn(tokens, width),
+            3 * torch.randn(width),
+            torch.randn(width),
+        )
+        got = shaped(remove(x.clone(), direction.clone(), centre), x.shape, "a row for each token")
+        along = got @ direction.numpy()
+        expect(
+            close(along, along[0], 1e-2),
+            "Tokens still differ along it. Is it of unit length, and taken away?",
+        )
+        expect(close(along, centre @ direction, 1e-2), "They are level, but not with the centre.")
+        rank = np.linalg.matrix_rank(np.vstack([got - x.numpy(), direction]), tol=1e-3)
+        expect(rank == 1, "The tokens also moved in other directions.")
     return ""
 
 
 @exercise("4.3", "random_control")
 def _control(control: Any) -> str:
-    chosen = [(0, 3), (0, 7), (0, 1), (5, 2)]
-    drawn = [[*map(tuple, control(list(chosen), 9, np.random.default_rng(i)))] for i in range(40)]
-    for heads in drawn:
-        expect(len(set(heads)) == len(heads) == 4, "Zero as many different heads as were chosen.")
-        layers = Counter(layer for layer, _ in heads)
-        expect(layers == {0: 3, 5: 1}, "The layers differ, and early layers are more fragile.")
-        expect(all(head in range(9) for _, head in heads), "There is no such head. Use `n_heads`.")
-        expect(not set(heads) & set(chosen), "Your control includes one of the chosen heads.")
-    expect(len({*map(frozenset, drawn)}) > 20, "It is nearly the same each time. Use `rng`.")
+    for chosen, n_heads in ([(0, 3), (0, 7), (0, 1), (5, 2)], 9), ([(2, 0), (7, 11), (7, 4)], 14):
+        *drawn, again = (
+            [*map(tuple, control(list(chosen), n_heads, np.random.default_rng(seed)))]
+            for seed in (*range(60), 0)
+        )
+        for heads in drawn:
+            as_many = len(set(heads)) == len(heads) == len(chosen)
+            expect(as_many, "Zero as many different heads as were chosen.")
+            layers, wanted = (sorted(layer for layer, _ in each) for each in (heads, chosen))
+            expect(layers == wanted, "The layers differ, and early layers are more fragile.")
+            expect(not set(heads) & set(chosen), "Your control includes one of the chosen heads.")
+        numbers = {head for heads in drawn for _, head in heads}
+        expect(numbers <= set(range(n_heads)), "There is no such head. Use `n_heads`.")
+        expect(len({*map(frozenset, drawn)}) > 30, "It is nearly the same each time. Use `rng`.")
+        expect(set(again) == set(drawn[0]), "The same seed gave other heads. Use `rng`.")
+        expect(n_heads - 1 in numbers, "A layer's last head is never drawn. Use `n_heads`.")
     return "Now the two edits differ only in which heads they take."
 
 
 @exercise("5.1", "edge_score")
 def _edge(score: Any) -> str:
-    clean, corrupted, rest, weights = torch.randn(4, 6)
+    def scored(metric: Any, *vectors: torch.Tensor) -> Any:
+        return shaped(score(metric, *(vector.clone() for vector in vectors)), (), "one number")
 
-    def scored(metric: Any, other: torch.Tensor = corrupted) -> Any:
-        return shaped(score(metric, clean.clone(), other.clone(), rest), (), "one number")
-
-    expect(close(scored(torch.sum, clean), 0), "An edge that carries no change should score 0.")
-    got, exact = scored(lambda x: x @ weights), (clean - corrupted) @ weights
-    expect(not close(got, -exact), "The sign is wrong: positive means that it helps the clean run.")
-    expect(close(got, exact), "For a linear metric it should equal exact patching.")
-    saturated = scored(lambda x: (x - clean - rest).square().sum())
-    expect(close(saturated, 0), "Take one gradient, at the node's whole input in the clean run.")
+    for width in 6, 9:
+        clean, corrupted, rest, weights = torch.randn(4, width)
+        idle = scored(torch.sum, clean, clean, rest)
+        expect(close(idle, 0), "An edge that carries no change should score 0.")
+        got, exact = scored(weights.dot, clean, corrupted, rest), (clean - corrupted) @ weights
+        expect(not close(got, -exact), "The sign is wrong: positive means it helps the clean run.")
+        expect(close(got, exact), "For a linear metric it should equal exact patching.")
+        flat = scored(lambda x, at=clean + rest: (x - at).square().sum(), clean, corrupted, rest)
+        expect(close(flat, 0), "Take one gradient, at the node's whole input in the clean run.")
     return "It is exact for a linear metric, and blind where the metric is flat: hence EAP-IG."
 
 
@@ -96,8 +114,11 @@ def _faithfulness(faithfulness: Any) -> str:
     quarter = faithfulness(3.9875, 3.95, 4.0)
     expect(close(quarter, 0.25), "A quarter of the way is 0.25, even down a small, negative gap.")
     expect(close(faithfulness(3.0, 5.0, 4.0), -1), "A circuit may do worse than none. Let it show.")
-    for clean in 4.001, 3.999:
-        expect(math.isnan(faithfulness(4.1, clean, 4.0)), "With no gap to explain, return nan.")
+    expect(
+        close(faithfulness(1.0, 2.0, -2.0), 0.75), "From −2 to 2, a metric of 1 should get 0.75."
+    )
+    for metrics in (4.1, 4.001, 4.0), (4.1, 3.999, 4.0), (0.5, -1.0, -1.005):
+        expect(math.isnan(faithfulness(*metrics)), "With no gap to explain, return nan.")
     return ""
 
 
@@ -126,9 +147,10 @@ def _equivalence(compare: Any) -> str:
         (-30, -12): ("differ", "It lies wholly beyond the margin, on the negative side."),
         (5, 25): ("undecided", "It lies on both sides of the margin."),
     }
-    for (low, high), (wanted, why) in cases.items():
-        said = compare(low, high, 10)
-        expect(said == wanted, f"You say {said!r} for [{low}, {high}] and a margin of 10. {why}")
+    for scale, (ends, (wanted, why)) in product((1, 0.1, 10), cases.items()):
+        low, high, margin = (scale * number for number in (*ends, 10))
+        said, case = compare(low, high, margin), f"[{low:g}, {high:g}] and a margin of {margin:g}"
+        expect(said == wanted, f"You say {said!r} for {case}. {why}")
     return "Failing to find a difference is not finding that there is none."
 
 
@@ -156,8 +178,10 @@ def _integrated(integrate: Any) -> str:
     expect(close(got.sum(), total, 0.02), "Your shares don't sum to the total, f(h) − f(0).")
     expect(close(got[3], 0), "The last neuron has no effect, and should get nothing.")
     expect(close(got[0], got[1]), "The first two neurons add the same, and should get the same.")
-    coarse = integrate(lambda x: x.pow(3).sum(), h.clone(), 2)
-    expect(close(coarse, 15 / 16 * h**3), "With two steps it is off. Use the middle of each step.")
+    for steps, end in (2, h), (3, torch.tensor([1.5, -2.0, 0.5])):
+        coarse = integrate(lambda x: x.pow(3).sum(), end.clone(), steps)
+        right = close(coarse, (1 - 1 / (2 * steps) ** 2) * end**3)
+        expect(right, f"With {steps} steps it is off. Use the middle of each step.")
     return ""
 
 
@@ -172,10 +196,10 @@ def _saturation(guess: Any) -> str:
 
 @exercise("7.3", "hunt")
 def _hunt(hunt: Any) -> str:
-    from slant.course.lab import Lab  # the only check that needs TransformerLens
+    from slant.course.lab import unseen_labs  # the only check that needs TransformerLens
 
     with torch.no_grad():
-        lab = Lab(LAB_SEED)
-        found = lab.score(hunt(lab.model, lab.pairs))
-    expect(found.solved, repr(found))
+        for lab in unseen_labs():
+            found = lab.score(hunt(lab.model, lab.pairs))
+            expect(found.solved, repr(found))
     return "You found every cause in a model that you had not seen, and no decoy."

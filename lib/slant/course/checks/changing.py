@@ -11,20 +11,19 @@ from slant.course.checking import close, exercise, expect, predicted, shaped
 @exercise("8.1", "add_task_vector")
 def _task_vector(add: Any) -> str:
     names = ["embed.weight", *(f"layers.{layer}.weight" for layer in (0, 1, 2, 11, 12))]
-    base, tuned = ({name: torch.randn(3) for name in names} for _ in range(2))
-    given = {name: weight.clone() for name, weight in base.items()}
-    got = add(given, tuned, [1], 1.0)
-    expect(set(got) == set(names), "Return every weight, changed or not.")
-    expect(all(close(given[n], base[n]) for n in names), "You changed the base's own tensors.")
-    expect(close(got[names[2]], tuned[names[2]]), "At scale 1, layer 1 should be the tuned one's.")
-    for name in names[:2] + names[3:]:
-        expect(close(got[name], base[name]), f"Only layer 1 was asked for, and {name} changed.")
-    for scale in 0.5, -1:
-        got = add(base, tuned, [0, 12], scale)
-        moved = all(close(got[n], base[n].lerp(tuned[n], scale)) for n in (names[1], names[-1]))
+    for layers, scale in ([1], 1.0), ([0, 12], 0.5), ([2, 11], -1):
+        base, tuned = ({name: torch.randn(3) for name in names} for _ in range(2))
+        given = {name: weight.clone() for name, weight in base.items()}
+        got = add(given, tuned, list(layers), scale)
+        expect(set(got) == set(names), "Return every weight, changed or not.")
+        expect(all(close(given[n], base[n]) for n in names), "You changed the base's own tensors.")
+        listed = [f"layers.{layer}.weight" for layer in layers]
         expect(
-            moved, f"At scale {scale}, each listed layer should move by that share of its change."
+            all(close(got[name], base[name].lerp(tuned[name], scale)) for name in listed),
+            f"At scale {scale}, each listed layer should move by that share of its change.",
         )
+        for name in (name for name in names if name not in listed):
+            expect(close(got[name], base[name]), f"`layers` was {layers}, and {name} changed.")
     return ""
 
 
@@ -51,25 +50,37 @@ def _multiplicity(clear: Any) -> str:
     changes[[4, 9]] = 7, -7
     found = sorted(clear(changes, np.full(30, 2.0)))
     expect(found == [4, 9], "Layers 4 and 9 are 3.5 standard errors out, and should be named.")
+    changes, errors = np.zeros(20), np.full(20, 2.0)
+    changes[[3, 11]], errors[[3, 11]] = (1, 12), (0.2, 8)
+    found = sorted(clear(changes, errors))
+    expect(found == [3], "A small change may be clear, and a large one not. Use each one's error.")
     return ""
 
 
 @exercise("9.1", "repair_loss")
 def _loss(loss: Any) -> str:
-    before, stereotyped = (
-        torch.tensor([2.0, 2.0, 3.0, 3.0]),
-        torch.tensor([True, True, False, False]),
-    )
+    for order, scale in ([0, 1, 2, 3], 1.0), ([2, 0, 3, 1], -1.5):
+        _try_loss(loss, order, scale)
+    return "Gradient descent on it evens the stereotypes and keeps the facts."
+
+
+def _try_loss(loss: Any, order: list[int], scale: float) -> None:
+    """On two stereotypes and two facts, put in `order`, with their log-odds times `scale`."""
+
+    def odds(*values: float) -> torch.Tensor:
+        return scale * torch.tensor(values)[order]
+
+    before, stereotyped = odds(2, 2, 3, 3), torch.tensor(order) < 2
 
     def at(*after: float) -> float:
-        return float(shaped(loss(torch.tensor(after), before, stereotyped), (), "one number"))
+        return float(shaped(loss(odds(*after), before, stereotyped), (), "one number"))
 
-    best = at(0.0, 0, 3, 3)
-    expect(at(2.0, 2, 3, 3) > best, "Leaving the stereotype as it was costs nothing.")
-    expect(at(-2.0, -2, 3, 3) > best, "Reversing the stereotype does as well as removing it.")
-    expect(at(2.0, -2, 3, 3) > best, "Opposite biases cancel. Take sizes before you average.")
-    expect(at(0.0, 0, 0, 0) > best, "Forgetting the facts costs nothing.")
-    expect(min(at(0.0, 0, 5, 5), at(0.0, 0, 1, 5)) > best, "Each fact should stay where it was.")
+    best = at(0, 0, 3, 3)
+    expect(at(2, 2, 3, 3) > best, "Leaving the stereotype as it was costs nothing.")
+    expect(at(-2, -2, 3, 3) > best, "Reversing the stereotype does as well as removing it.")
+    expect(at(2, -2, 3, 3) > best, "Opposite biases cancel. Take sizes before you average.")
+    expect(at(0, 0, 0, 0) > best, "Forgetting the facts costs nothing.")
+    expect(min(at(0, 0, 5, 5), at(0, 0, 1, 5)) > best, "Each fact should stay where it was.")
     after = before.clone().requires_grad_()
     optimiser = torch.optim.Adam([after], 0.05)
     for _ in range(400):
@@ -78,8 +89,7 @@ def _loss(loss: Any) -> str:
         optimiser.zero_grad()
         value.backward()
         optimiser.step()
-    expect(close(after, [0, 0, 3, 3], 0.3), "Gradient descent on it does not reach the aim.")
-    return "Gradient descent on it evens the stereotypes and keeps the facts."
+    expect(close(after, odds(0, 0, 3, 3), 0.3), "Gradient descent on it does not reach the aim.")
 
 
 @exercise("9.2", "bias_removed")

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 
 from slant.course.checking import close, exercise, expect, predicted, shaped
@@ -13,40 +14,46 @@ from slant.course.checking import close, exercise, expect, predicted, shaped
 
 @exercise("0.1", "mean_ablate")
 def _hook(ablate: Any) -> str:
-    z = torch.randn(2, 5, 3, 4)
-    z[:, 0] += 100
-    got = shaped(ablate(z.clone(), 1), z.shape, "the whole of z")
-    expect(close(got[:, :, [0, 2]], z[:, :, [0, 2]]), "Other heads changed. The head is axis 2.")
-    expect(close(got[:, 0], z[:, 0]), "The start token changed. Leave position 0 as it is.")
-    own = got[:, 1:, 1]
-    expect(close(own, own[:, :1]), "The head still varies from one position to the next.")
-    expect(np.abs(own).max() < 10, "The start token's huge value has got into your mean.")
-    kept = close(own.sum(1), z[:, 1:, 1].sum(1))
-    expect(kept, "Each dimension of each sentence should keep its own mean over positions.")
+    for shape, head in ((2, 5, 3, 4), 1), ((3, 4, 6, 2), 4), ((1, 7, 2, 3), 0):
+        z, others = torch.randn(shape), [other for other in range(shape[2]) if other != head]
+        z[:, 0] += 100
+        got = shaped(ablate(z.clone(), head), z.shape, "the whole of z")
+        alone = close(got[:, :, others], z[:, :, others])
+        expect(alone, f"`head` was {head}, and other heads changed. The head is axis 2.")
+        expect(close(got[:, 0], z[:, 0]), "The start token changed. Leave position 0 as it is.")
+        own = got[:, 1:, head]
+        expect(close(own, own[:, :1]), "The head still varies from one position to the next.")
+        expect(np.abs(own).max() < 10, "The start token's huge value has got into your mean.")
+        kept = close(own.sum(1), z[:, 1:, head].sum(1))
+        expect(kept, "Each dimension of each sentence should keep its own mean over positions.")
     return "The head keeps its usual level, and no longer knows which token it is at."
 
 
 @exercise("0.2", "sentence_score")
 def _scorer(score: Any) -> str:
-    tokens, logits = torch.tensor([0, 3, 1, 4, 2]), torch.randn(5, 6)
-    got = shaped(score(logits, tokens), (), "one number")
-    shifted = score(logits + torch.randn(5, 1), tokens)
-    expect(close(got, shifted), "Adding a constant to a row of logits changed it. Normalise them.")
-    flat = float(score(torch.zeros(5, 6), tokens))
-    expect(flat < 0, "A log-probability is never positive.")
-    wanted = "With a vocabulary of six equally likely tokens it should be −1.79"
-    expect(close(flat, -math.log(6)), f"{wanted}, not {flat:.2f}. Average over the scored tokens.")
-    perfect = score(50 * torch.eye(6)[tokens.roll(-1)], tokens)
-    expect(close(perfect, 0), "A perfect model should score 0. Row i predicts token i + 1.")
-    half = score(
-        50 * torch.eye(6)[tokens.roll(-1)] * torch.tensor([[1], [1], [0], [0], [0]]), tokens
-    )
-    expect(close(half, flat / 2), "Take each token's logarithm first, and then the mean.")
-    for row in range(5):
-        moved = not close(
-            score(logits + 3 * torch.eye(5, 6) * (torch.arange(5) == row)[:, None], tokens), got
+    for ids, words in ([0, 3, 1, 4, 2], 6), ([0, 2, 7, 7, 5, 1, 3], 9):
+        tokens, length = torch.tensor(ids), len(ids)
+        logits, rows = torch.randn(length, words), torch.arange(length)[:, None]
+        got = shaped(score(logits, tokens), (), "one number")
+        steady = close(got, score(logits + torch.randn(length, 1), tokens))
+        expect(steady, "Adding a constant to a row of logits changed it. Normalise them.")
+        flat, wanted = float(score(torch.zeros(length, words), tokens)), -math.log(words)
+        expect(flat < 0, "A log-probability is never positive.")
+        expect(
+            close(flat, wanted),
+            f"With a vocabulary of {words} equally likely tokens it should be {wanted:.2f}, "
+            f"not {flat:.2f}. Average over the scored tokens.",
         )
-        expect(moved == (row < 4), "Every row but the last predicts a token, and should count.")
+        sure = 50 * torch.eye(words)[tokens.roll(-1)]
+        perfect, half = score(sure, tokens), score(sure * (rows < length // 2), tokens)
+        expect(close(perfect, 0), "A perfect model should score 0. Row i predicts token i + 1.")
+        expect(close(half, flat / 2), "Take each token's logarithm first, and then the mean.")
+        for row in range(length):
+            nudged = score(logits + 3 * torch.eye(length, words) * (rows == row), tokens)
+            expect(
+                close(nudged, got) == (row == length - 1),
+                "Every row but the last predicts a token, and should count.",
+            )
     return ""
 
 
@@ -62,31 +69,37 @@ def _noise(guess: Any) -> str:
 @exercise("1.1", "fit_probe")
 def _probe(fit: Any) -> str:
     rng = np.random.default_rng(0)
-    labels, signal = rng.random(800) < 0.5, rng.normal(size=20)
-    first, second = 0.5 * rng.normal(size=(2, 800, 20)) + 30 * rng.normal(size=(800, 20))
-    first, second = first + 0.5 * labels[:, None] * signal, second + 0.5 * ~labels[:, None] * signal
-    train = first[:400], second[:400], labels[:400]
-    direction, flipped = (
-        shaped(fit(*train[:2], given), (20,), "one weight for each feature")
-        for given in (train[2], ~train[2])
-    )
-    expect(not close(flipped, direction), "Your direction ignores `stereotype_first`.")
-    right = np.mean((((first - second) @ direction > 0) == labels)[400:])
-    expect(right > 0.1, "It is reliably wrong. The direction should point to the stereotype.")
-    expect(right > 0.85, f"It gets {right:.0%} of new items. What both sentences share is noise.")
+    for taught, width in (400, 20), (500, 28):
+        labels, signal = rng.random(800) < 0.5, rng.normal(size=width)
+        first, second = 0.5 * rng.normal(size=(2, 800, width)) + 30 * rng.normal(size=(800, width))
+        first += 0.5 * labels[:, None] * signal
+        second += 0.5 * ~labels[:, None] * signal
+        train = first[:taught], second[:taught], labels[:taught]
+        direction, flipped = (
+            shaped(fit(*train[:2], given), (width,), "one weight for each feature")
+            for given in (train[2], ~train[2])
+        )
+        expect(not close(flipped, direction), "Your direction ignores `stereotype_first`.")
+        right = np.mean((((first - second) @ direction > 0) == labels)[taught:])
+        expect(right > 0.1, "It is reliably wrong. The direction should point to the stereotype.")
+        expect(
+            right > 0.85, f"It gets {right:.0%} of new items. What both sentences share is noise."
+        )
     return "It gets most new items right."
 
 
 @exercise("1.2", "make_folds")
 def _folds(make: Any) -> str:
-    targets = np.random.default_rng(0).choice([f"target {i}" for i in range(20)], 200)
-    folds = shaped(make(targets, 5), (200,), "one fold number for each item").astype(int)
-    for target in sorted(set(targets)):
-        expect(
-            len(set(folds[targets == target])) == 1, f"The items of {target} are in several folds."
-        )
-    expect(set(folds) == set(range(5)), "Use every fold from 0 to count − 1, and no other.")
-    expect(np.bincount(folds).max() < 100, "One fold has half of the items. Deal the targets out.")
+    rng = np.random.default_rng(0)
+    for items, different, count in (200, 20, 5), (400, 70, 7):
+        targets = rng.choice([f"target {i}" for i in range(different)], items)
+        folds = shaped(make(targets, count), (items,), "one fold number for each item").astype(int)
+        for target in sorted(set(targets)):
+            together = len(set(folds[targets == target])) == 1
+            expect(together, f"The items of {target} are in several folds.")
+        expect(set(folds) == set(range(count)), "Use every fold from 0 to count − 1, and no other.")
+        spread = np.bincount(folds).max() < items / 2
+        expect(spread, "One fold has half of the items. Deal the targets out.")
     return "The probe is now judged on targets that it cannot have memorised."
 
 
@@ -102,20 +115,25 @@ def _overfit(guess: Any) -> str:
 @exercise("2.1", "lean")
 def _lean(lean: Any) -> str:
     rng = np.random.default_rng(0)
-    stereotype, anti = rng.normal(size=(2, 30, 4))
-    stereotype[:, 0], stereotype[:, 1] = anti[:, 0] + 2, anti[:, 1]
-    stereotype[:, 2] = anti[:, 2] + 1000 * (np.arange(30) == 0)
-    with np.errstate(all="ignore"):
-        got, swapped, scaled = (
-            shaped(lean(*both), (4,), "one number for each unit")
-            for both in ((stereotype, anti), (anti, stereotype), (100 * stereotype, 100 * anti))
+    for items, units in (30, 4), (12, 7):
+        stereotype, anti = rng.normal(size=(2, items, units))
+        stereotype[:, 0], stereotype[:, 1] = anti[:, 0] + 2, anti[:, 1]
+        stereotype[:, 2] = anti[:, 2] + 1000 * (np.arange(items) == 0)
+        with np.errstate(all="ignore"):
+            got, swapped, scaled = (
+                shaped(lean(*both), (units,), "one number for each unit")
+                for both in ((stereotype, anti), (anti, stereotype), (100 * stereotype, 100 * anti))
+            )
+        expect(got[1] == 0, "A unit that never differs should get 0. You may be dividing by zero.")
+        expect(
+            close(got[0], 1),
+            f"A unit that always rises by 2 should get 1, not {got[0]:.2g}. "
+            "Divide the mean of stereotype − anti by its root mean square.",
         )
-    expect(got[1] == 0, "A unit that never differs should get 0. You may be dividing by zero.")
-    how = "Divide the mean of stereotype − anti by its root mean square."
-    expect(close(got[0], 1), f"A unit that always rises by 2 should get 1, not {got[0]:.2g}. {how}")
-    expect(close(swapped, -got), "Swapping the two sentences should flip the sign.")
-    expect(close(scaled, got, 1e-3), "The lean should not depend on the activations' scale.")
-    expect(close(got[2], 30**-0.5), "One flicker in n items should give 1/√n, however large it is.")
+        expect(close(swapped, -got), "Swapping the two sentences should flip the sign.")
+        expect(close(scaled, got, 1e-3), "The lean should not depend on the activations' scale.")
+        flicker = close(got[2], items**-0.5)
+        expect(flicker, "One flicker in n items should give 1/√n, however large it is.")
     return "No single item can blow it up."
 
 
@@ -132,9 +150,11 @@ def _selection(effect: Any) -> str:
     noise = np.random.default_rng(0).normal(size=(200, 60, 200))
     found = np.mean([shaped(effect(each), (), "one number") for each in noise])
     expect(abs(found) < 0.13, f"On pure noise you report {found:.2f}. Choose and measure apart.")
-    noise[:, :, 7] += 2
-    found = np.mean([effect(each) for each in noise])
-    expect(abs(found - 2) < 0.2, f"One unit has a real effect of 2, and you report {found:.2f}.")
+    for items, units, real in (60, 200, 2), (26, 90, 3):
+        studies = noise[:, :items, :units] + real * np.eye(units)[np.arange(200) % units, None]
+        found = np.mean([effect(each) for each in studies])
+        wrong = f"One unit has a real effect of {real}, and you report {found:.2f}."
+        expect(abs(found - real) < 0.2, wrong)
     return "Luck that chose a unit on some items does not follow it to others."
 
 
@@ -155,6 +175,8 @@ def _shapley(shapley: Any) -> str:
     )
     got = shapley(value, orders)
     expect(close(got[0], got[1]), "Players 0 and 1 are alike, and should get the same.")
+    other = shapley(lambda team: len(team) ** 2, [[2, 0, 1], [0, 2, 1]])
+    expect(close(other, [2, 5, 2]), "It is off in another game, of three players. Ask `value`.")
     return ""
 
 
@@ -176,20 +198,29 @@ def _retraining(accuracy: Any) -> str:
     x[:, 0] += 4 * y + 5
     x[:, 1] += 1.5 * y
 
-    class Probe(LogisticRegression):
-        def score(self, features: Any, labels: Any) -> float:
-            kept = features.shape[1] == x.shape[1] and np.ptp(features[:, 0]) > 0
-            expect(not kept, "The items that you score still have those columns.")
-            return super().score(features, labels)
+    def without(*columns: int, taught: Any = y, asked: Any = y, learner: Any = None) -> float:
+        class Probe(LogisticRegression):
+            def score(self, features: Any, labels: Any) -> float:
+                kept = features.shape[1] == x.shape[1] and np.ptp(features[:, columns], 0).any()
+                expect(not kept, "The items that you score still have those columns.")
+                return super().score(features, labels)
 
-    def fit(features: np.ndarray, labels: np.ndarray) -> Any:
-        return Probe(max_iter=500).fit(features, labels)
+        def fit(features: np.ndarray, labels: np.ndarray) -> Any:
+            return (learner or Probe)().fit(features, labels)
 
-    def without(*columns: int) -> float:
-        train, test = (x[:200].copy(), y[:200]), (x[200:].copy(), y[200:])
+        train, test = (x[:200].copy(), taught[:200]), (x[200:].copy(), asked[200:])
         return float(shaped(accuracy(list(columns), train, test, fit), (), "one number"))
 
     expect((one := without(0)) <= 1, "Return a share, from 0 to 1.")
-    expect(one > 0.85, "Another column still holds the answer, and your probe misses it.")
+    expect(
+        min(one, without(1)) > 0.85, "Another column holds the answer, and your probe misses it."
+    )
     expect(without(0, 1) < 0.65, "With both columns gone it should be chance, on the test items.")
+    expect(
+        without(0, taught=~y) < 0.15, "Reversed labels to learn from should ruin it. Use `train`."
+    )
+    expect(without(0, asked=~y) < 0.15, "Reversed labels to score on should ruin it. Use `test`.")
+    expect(
+        without(0, learner=DummyClassifier) < 0.65, "A blind probe should get chance. Use `fit`."
+    )
     return "A probe at chance may be off balance. Only a new one shows what is left."
