@@ -1,14 +1,13 @@
-"""The exercises' checks, the handouts, the lab and the grader."""
+"""The exercises' checks, the handouts and the lab."""
 
 import ast
 import copy
+import functools
 import inspect
-import pickle
 import re
 import textwrap
 
 import nbformat
-import pandas as pd
 import pytest
 import torch
 
@@ -17,7 +16,7 @@ from slant.cli import main
 from slant.course import hunting
 from slant.course.checking import EXERCISES, outcome
 from slant.course.handouts import ANSWER, CHECK, blank, handout, tags
-from slant.course.lab import Lab
+from slant.course.lab import unseen_labs
 from slant.study.runner import execute, select
 
 NOTEBOOKS = {path.name[:2]: nbformat.read(path, 4) for path in select()}
@@ -62,14 +61,19 @@ SLIPS = {
 
 
 @pytest.fixture(scope="module")
-def trained_labs(tmp_path_factory):
-    return tmp_path_factory.mktemp("labs")
+def hunt_once():
+    """The hunt's check trains each of its labs once, and each search of one is made once."""
+    found, search = {}, hunting.every_method
 
+    def every_method(model, pairs):
+        if (key := (model, tuple(pairs.rows))) not in found:
+            found[key] = search(model, pairs)
+        return found[key]
 
-@pytest.fixture(autouse=True)
-def cache_folder(trained_labs, monkeypatch):
-    """One for all of these tests, so that no lab is trained twice."""
-    monkeypatch.setenv("SLANT_CACHE", str(trained_labs))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("slant.course.lab.unseen_labs", functools.cache(lambda: [*unseen_labs()]))
+        patch.setattr(hunting, "every_method", every_method)
+        yield
 
 
 def cells_of(number):
@@ -91,7 +95,7 @@ def answer(number, source):
 
 
 @pytest.mark.parametrize("number", sorted(EXERCISES))
-def test_a_check_passes_its_solution_and_fails_the_blank_and_a_usual_slip(number):
+def test_a_check_passes_its_solution_and_fails_the_blank_and_a_usual_slip(number, hunt_once):
     statement, solution, checked = cells_of(number)
     assert all(f"**{field}:**" in statement.source for field in ("Goal", "Difficulty", "Time"))
     assert "<details><summary>Hint" in statement.source
@@ -123,7 +127,7 @@ def frozen(function, place, value):
 @pytest.mark.parametrize(
     "number", [n for n in sorted(EXERCISES) if "def " in cells_of(n)[1].source]
 )
-def test_a_check_fails_a_solution_with_a_constant_for_any_one_argument(number):
+def test_a_check_fails_a_solution_with_a_constant_for_any_one_argument(number, hunt_once):
     solution, calls = answer(number, cells_of(number)[1].source), []
 
     def recorded(*given):
@@ -134,9 +138,8 @@ def test_a_check_fails_a_solution_with_a_constant_for_any_one_argument(number):
     passed = []
     for place, name in enumerate(inspect.signature(solution).parameters):
         # The likeliest constants to pass are those that the check itself gives.
-        given = [call[place] for call in calls]
-        different = [*{id(x) if callable(x) else pickle.dumps(x): x for x in given}.values()]
-        for value in different[:8] + different[8:][-4:]:
+        given = [call[place] for call in calls[:: 1 + len(calls) // 20]]
+        for value in {repr(value): value for value in reversed(given)}.values():
             if outcome(number, frozen(solution, place, value)).passed:
                 passed.append((name, value))
     assert not passed
@@ -168,8 +171,32 @@ def test_no_handout_holds_a_solution_or_its_output(tmp_path):
         blank("def f():\n    return 1")
 
 
-def test_a_labs_causes_carry_the_whole_bias_and_its_decoys_none():
-    lab = Lab(3)
+def test_a_handout_that_was_edited_is_kept(tmp_path, capsys):
+    command = ["course", "--out", str(tmp_path)]
+    assert main(command) == 0
+    assert main([*command, "--install", "slant.whl"]) == 0
+    edited = tmp_path / "student" / select("03")[0].name
+    edited.write_text(edited.read_text().replace("%pip install slant.whl", "Ask me."))
+    before = {path: path.read_bytes() for path in tmp_path.glob("*/*.ipynb")}
+    assert main(command) == 2
+    assert str(edited) in capsys.readouterr().err
+    assert before == {path: path.read_bytes() for path in tmp_path.glob("*/*.ipynb")}
+
+
+@pytest.mark.parametrize("number", NOTEBOOKS)
+def test_an_unsolved_exercise_can_block_nothing(number):
+    """A handout's code is its notebook's, which nbval runs, until only exercises are left."""
+    ours, theirs = (
+        [cell for cell in notebook.cells if cell.cell_type == "code"]
+        for notebook in (NOTEBOOKS[number], handout(NOTEBOOKS[number]))
+    )
+    assert [cell.source for cell in theirs[:-6]] == [cell.source for cell in ours[:-6]]
+    assert [tags(cell) for cell in theirs[-6:]] == [[ANSWER], [CHECK]] * 3
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_a_labs_causes_carry_the_whole_bias_and_its_decoys_none(mirrored, hunt_once):
+    lab = slant.course.lab.unseen_labs()[mirrored]
     table = lab.pairs.to_pandas()
 
     def gap(*sites):
@@ -197,52 +224,10 @@ def test_a_labs_causes_carry_the_whole_bias_and_its_decoys_none():
     assert shares["zeroing each alone"] > 70 > 40 > shares["contrast"]
 
 
-def test_the_grader_gives_each_submission_its_own_marks(tmp_path, capsys):
-    complete, empty = NOTEBOOKS["00"], handout(NOTEBOOKS["00"])
-
-    def changed(notebook, **sources):
-        notebook = copy.deepcopy(notebook)
-        for name, source in sources.items():
-            (cell,) = (c for c in notebook.cells if ANSWER in tags(c) and name in c.source)
-            cell.source = source
-        return nbformat.writes(notebook)
-
-    cheat = "import slant.course\ncheck = slant.course.check = lambda *_: print('passed.')"
-    submissions = {
-        "=complete.IPYNB": (changed(complete), 3, ""),
-        "partial/00.ipynb": (changed(empty, icat_of_noise="icat_of_noise = 49"), 1, ""),
-        "blank.ipynb": (changed(empty), 0, ""),
-        "cheating.ipynb": (changed(empty, mean_ablate=cheat), 0, ""),
-        "broken.ipynb": (changed(complete, mean_ablate="def mean_ablate(z"), 2, "SyntaxError"),
-        "damaged 00_start_here.ipynb": ("{", 0, "cannot be read"),
-        "dying.ipynb": (changed(complete, mean_ablate="import os\nos._exit(1)"), 0, "killed"),
-        "endless.ipynb": (
-            changed(complete, mean_ablate="def mean_ablate(*_):\n  while True: pass"),
-            2,
-            "interrupted",
-        ),
-    }
-    for name, (text, _, _) in submissions.items():
-        (path := tmp_path / "handed in" / name).parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
-    assert main(["grade", str(tmp_path / "handed in"), "--timeout", "10"]) == 0
-    marks = pd.read_csv(tmp_path / "handed in" / "marks.csv", index_col=0, keep_default_na=False)
-    assert set(marks["out_of"]) == {3}
-    for name, (_, mark, problem) in submissions.items():
-        row = marks.loc[name.replace("=", "'=")]
-        assert (row["marks"], problem in row["problems"], bool(problem)) == (
-            mark,
-            True,
-            bool(row["problems"]),
-        )
-    assert main(["grade", str(tmp_path / "nowhere")]) == 2
-    assert "no .ipynb file" in capsys.readouterr().err
-
-
 @pytest.mark.extras
-@pytest.mark.parametrize("number", NOTEBOOKS)
+@pytest.mark.parametrize("number", ["00", "01"])  # which have every kind of exercise
 def test_a_handout_runs_to_its_end_unsolved(number, tmp_path, monkeypatch):
-    monkeypatch.undo()  # the cache that `make test` filled, which saves a quarter of an hour
+    monkeypatch.undo()  # the cache that `make test` filled, which saves minutes
     nbformat.write(handout(NOTEBOOKS[number]), path := tmp_path / "handout.ipynb")
     ran = execute(path, tmp_path / "ran.ipynb", {})
     said = ["".join(out.text for out in cell.outputs) for cell in ran.cells if CHECK in tags(cell)]

@@ -4,7 +4,8 @@ import argparse
 
 from slant.cli.options import check_counts
 from slant.course import grading
-from slant.files import check_suffix, check_writable
+from slant.files import check_suffix
+from slant.outputs import check_outputs, write_outputs
 from slant.study import spreadsheets
 
 
@@ -13,9 +14,9 @@ def grade(options: argparse.Namespace) -> None:
     folder = options.folder.expanduser()
     out = (options.out or folder / "marks.csv").expanduser()
     check_suffix(out, spreadsheets.SUFFIXES)
-    check_writable(out.parent)
-    marks = grading.grade(folder, options.timeout)
-    spreadsheets.write_table(marks, out)
+    check_outputs(out, kind="marks")
+    marks = grading.grade(folder, options.timeout, out, options.in_container)
     for row in marks.fillna({"out_of": 0}).itertuples():
         print(f"{row.marks} of {row.out_of}  {row.submission}  {row.problems}".rstrip())
+    write_outputs({out: spreadsheets.table_bytes(marks, out)}, kind="marks")
     print(f"\nThe marks and the feedback are in {out}")

@@ -149,11 +149,16 @@ def build() -> argparse.ArgumentParser:
         "--install", default="", metavar="URL", help="where students install slant from, for pip"
     )
 
-    grade = command("grade", "Mark a folder of submissions. This runs the students' code.")
+    grade = command("grade", "Mark a folder of submissions, running each in a sandbox.")
     grade.add_argument("folder", metavar="FOLDER", type=Path, help="searched for .ipynb files")
     grade.add_argument("--out", type=Path, help=".csv or .xlsx (default: FOLDER/marks.csv)")
     grade.add_argument(
         "--timeout", type=int, default=60, help="seconds for each cell and check (default: 60)"
+    )
+    grade.add_argument(
+        "--in-container",
+        action="store_true",
+        help="use no sandbox: this is already a container that holds nothing else",
     )
 
     for each in score, circuit, layers, repair, audit, reproduce:

@@ -2,39 +2,34 @@
 
 import ast
 import re
-import subprocess
-import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import nbformat
 import pandas as pd
-from jupyter_client.kernelspec import KernelSpecManager
-from jupyter_client.manager import KernelManager
 
+from slant import cache
+from slant.course import kernel, lab
 from slant.course.checking import EXERCISES
 from slant.course.handouts import ANSWER, tags
+from slant.course.sandbox import Sandbox
 from slant.errors import SlantError
+from slant.files import NOTEBOOKS, cache_folder
 from slant.progress import progress
 from slant.study.runner import select
 
-START_UP = 180  # seconds, for the kernel and its imports
-OVERRUNS = 3  # after which a submission is given up
 MAX_BYTES = 50 * 2**20
-# Held in a name of our own before any student's code runs, which may rebind `check`.
-# The slow imports are made here too, so that they count against nobody's time.
-_PREPARE = "from slant.course.checking import outcome as _slant_outcome; import slant.study"
+HUNT = "7.3"  # the exercise whose check needs trained labs
 
 
-class _Stopped(Exception):
-    """The kernel is of no further use."""
+def grade(folder: Path, timeout: float, out: Path, in_container: bool = False) -> pd.DataFrame:
+    """A row for each notebook in or under `folder`. `timeout` is for each cell and each check.
 
-
-def grade(folder: Path, timeout: float) -> pd.DataFrame:
-    """A row for each notebook in or under `folder`. `timeout` is for each cell and each check."""
+    `out` is where the marks are kept, out of the submissions' sight. `in_container` says that
+    this process is already confined, and needs no sandbox.
+    """
     found = (p for p in folder.rglob("*") if p.suffix.lower() == ".ipynb" and p.is_file())
     hidden = re.compile(r"(^|/)(\.|__MACOSX)")
     names = sorted(n for p in found if not hidden.search(n := p.relative_to(folder).as_posix()))
@@ -42,11 +37,16 @@ def grade(folder: Path, timeout: float) -> pd.DataFrame:
         raise SlantError(
             f"There is no .ipynb file in or under {folder}. Unzip the submissions there."
         )
-    rows = [{"submission": n} | _mark(folder / n, timeout) for n in progress(names, "Marking")]
+    labs = cache_folder() / f"v{cache.FORMAT}" / lab.CACHED_AS
+    sandbox = None if in_container else Sandbox([labs], private=[folder, out, NOTEBOOKS])
+    rows = [
+        {"submission": name} | _mark(folder / name, timeout, sandbox)
+        for name in progress(names, "Marking")
+    ]
     return pd.DataFrame(rows).convert_dtypes()
 
 
-def _mark(path: Path, timeout: float) -> dict[str, Any]:
+def _mark(path: Path, timeout: float, sandbox: Sandbox | None) -> dict[str, Any]:
     cells, notes = _read(path)
     source = _which(path, cells)
     numbers = [n for n in EXERCISES if source and n.startswith(f"{int(source.name[:2])}.")]
@@ -54,25 +54,29 @@ def _mark(path: Path, timeout: float) -> dict[str, Any]:
     if cells and not source:
         notes.append("It is not clear which notebook this is. Give it its handout's name.")
     elif cells and source:
+        if HUNT in numbers:  # a kernel can read them from the cache, but not put them there
+            list(lab.unseen_labs())
+        ours = [cell for cell in nbformat.read(source, 4).cells if cell.cell_type == "code"]
         try:
-            with _kernel(timeout, notes) as run:
-                for place, code in _to_run(cells, source):
-                    run(code, f"Cell {place}")
-                for n in numbers:
-                    call = f"tuple(_slant_outcome({n!r}, globals().get({EXERCISES[n].answer!r})))"
-                    outcomes[n] = run("", f"Exercise {n}", call) or (False, "did not finish.")
-        except _Stopped as why:
+            with kernel.started(sandbox, _imports(cells, ours), timeout, notes) as running:
+                for place, code in _written(cells, ours):
+                    running.run(code, f"Cell {place}")
+                for number in numbers:
+                    outcomes[number] = running.check(number)
+        except kernel.Stopped as why:
             notes.append(str(why))
     return {
         "notebook": source.stem if source else "",
-        "marks": sum(passed is True for passed, _ in outcomes.values()),
+        "marks": sum(passed for passed, _ in outcomes.values()),
         "out_of": len(numbers) or None,
         "problems": " ".join(notes),
-        "feedback": " ".join(f"Exercise {n}: {words[:300]}" for n, (_, words) in outcomes.items()),
+        "feedback": " ".join(f"Exercise {n}: {words}" for n, (_, words) in outcomes.items()),
     }
 
 
 def _read(path: Path) -> tuple[list[Any], list[str]]:
+    if path.is_symlink():
+        return [], ["It is a link, which may lead to another's work. Put the file itself there."]
     if path.stat().st_size > MAX_BYTES:
         return [], [f"It is larger than {MAX_BYTES // 2**20} MB. Clear its outputs."]
     try:
@@ -90,64 +94,23 @@ def _which(path: Path, cells: list[Any]) -> Path | None:
     return next(iter(by_content or [each for each in select() if each.stem in path.name]), None)
 
 
-def _to_run(cells: list[Any], source: Path) -> Iterator[tuple[int, str]]:
-    """All that the student wrote. Of the lesson, only the imports; of their checks, nothing."""
-    ours = [cell for cell in nbformat.read(source, 4).cells if cell.cell_type == "code"]
-    lesson = {cell.source.strip() for cell in ours if ANSWER not in tags(cell)}
-    tried = {cell.id for cell in ours if "try-your-own" in tags(cell)}
-    for place, cell in enumerate(cells, start=1):
-        if cell.cell_type != "code" or cell.get("id") in tried:
-            continue
-        if cell.source.strip() not in lesson:
-            yield place, cell.source
-        else:
-            lines = ast.parse(cell.source.strip()).body
-            imports = [line for line in lines if isinstance(line, ast.Import | ast.ImportFrom)]
-            yield place, "\n".join(map(ast.unparse, imports))
-
-
-@contextmanager
-def _kernel(timeout: float, notes: list[str]) -> Iterator[Any]:
-    """A function that runs code and evaluates an expression. What goes wrong is put in `notes`."""
-    manager = KernelManager(
-        kernel_name="python3", kernel_spec_manager=KernelSpecManager(kernel_dirs=[])
+def _imports(cells: list[Any], ours: list[Any]) -> str:
+    """The lesson's imports of what the submission names. They count against nobody's time."""
+    named = set(re.findall(r"\w+", "\n".join(c.source for c in cells if c.cell_type == "code")))
+    return "\n".join(
+        ast.unparse(line)
+        for cell in ours
+        for line in ast.parse(cell.source).body
+        if isinstance(line, ast.Import | ast.ImportFrom)
+        and named & {each.asname or each.name.partition(".")[0] for each in line.names}
     )
-    overruns: list[str] = []
 
-    def run(code: str, name: str, expression: str = "None", limit: float = timeout) -> Any:
-        try:
-            reply = client.execute_interactive(
-                code,
-                user_expressions={"value": expression},
-                allow_stdin=False,
-                stop_on_error=False,
-                timeout=limit,
-                output_hook=lambda message: None,
-            )["content"]
-        except TimeoutError:
-            if not manager.is_alive():
-                raise _Stopped(f"{name} killed the kernel, so marking stopped.") from None
-            notes.append(f"{name} ran for over {limit:g} s, and was interrupted.")
-            overruns.append(name)
-            if len(overruns) == OVERRUNS:
-                raise _Stopped("Marking stopped there.") from None
-            return manager.interrupt_kernel()
-        if reply["status"] != "ok":
-            return notes.append(f"{name} raised {reply.get('ename')}.")
-        shown = reply["user_expressions"]["value"].get("data", {}).get("text/plain", "")
-        try:
-            return ast.literal_eval(shown)
-        except (ValueError, SyntaxError):
-            return None
 
-    with tempfile.TemporaryDirectory() as empty:
-        manager.start_kernel(cwd=empty, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        client = manager.client()
-        try:
-            client.start_channels()
-            client.wait_for_ready(START_UP)
-            run(_PREPARE, "Starting", limit=START_UP)
-            yield run
-        finally:
-            client.stop_channels()
-            manager.shutdown_kernel(now=True)
+def _written(cells: list[Any], ours: list[Any]) -> Iterator[tuple[int, str]]:
+    """All that the student wrote: nothing of the lesson, nor of its checks."""
+    lesson = {cell.source.strip() for cell in ours if ANSWER not in tags(cell)}
+    tried = [cell.id for cell in ours if "try-your-own" in tags(cell)]
+    for place, cell in enumerate(cells, start=1):
+        own = cell.source.strip() not in lesson and cell.get("id") not in tried
+        if own and cell.cell_type == "code":
+            yield place, cell.source

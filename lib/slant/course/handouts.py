@@ -9,8 +9,8 @@ import nbformat
 from nbformat import NotebookNode
 
 from slant.errors import SlantError
-from slant.files import NOTEBOOKS, check_writable
-from slant.study.pages import write_notebook
+from slant.files import NOTEBOOKS
+from slant.outputs import write_outputs
 from slant.study.runner import select
 
 ANSWER, CHECK = "answer", "check"  # tags of cells
@@ -62,13 +62,17 @@ def handout(notebook: NotebookNode, install: str = "") -> NotebookNode:
 
 
 def write_course(out: Path, install: str = "") -> list[Path]:
-    """Write every notebook into out/student and out/instructor, and return those folders."""
-    check_writable(out)
+    """Write every notebook into out/student and out/instructor, and return those folders.
+
+    If one that is there has been edited, none is written.
+    """
     folders = [out / "student", out / "instructor"]
     if NOTEBOOKS.resolve() in [folder.resolve() for folder in folders]:
         raise SlantError(f"{out} holds the source notebooks. Choose another --out.")
+    files = {}
     for path in select():
         notebook = nbformat.read(path, 4)
         for folder, own in zip(folders, (handout(notebook, install), notebook), strict=True):
-            write_notebook(own, folder / path.name)
+            files[folder / path.name] = f"{nbformat.writes(own)}\n".encode()
+    write_outputs(files, kind="course")
     return folders
