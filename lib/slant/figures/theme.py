@@ -5,6 +5,8 @@ import textwrap
 
 import plotly.graph_objects as go
 
+from slant.figures.offline import Figure
+
 # Okabe and Ito's palette, less the yellow, which is faint on white.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 BLUE, ORANGE = COLOURS[:2]
@@ -49,4 +51,5 @@ def styled(figure: go.Figure, title: str, data: str, height: int = 400) -> go.Fi
         trace.update(marker_color=colour)
         if trace.type == "scatter":
             trace.update(line_color=colour)
-    return figure.for_each_annotation(lambda note: note.update(text=note.text.split("=", 1)[-1]))
+    figure.for_each_annotation(lambda note: note.update(text=note.text.split("=", 1)[-1]))
+    return Figure(figure)

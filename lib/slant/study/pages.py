@@ -8,11 +8,12 @@ from typing import Any
 import jinja2
 import nbformat
 import plotly.io
-from nbconvert import HTMLExporter
 from nbformat import NotebookNode
 
+from slant.figures.offline import CONFIG
 from slant.files import write_atomically
 from slant.study.claims import claims_table
+from slant.study.notebook_html import OfflineExporter
 from slant.study.records import Record
 
 PLOTLY = "application/vnd.plotly.v1+json"
@@ -34,20 +35,19 @@ def write_notebook(notebook: NotebookNode, path: Path) -> None:
 
 
 def notebook_page(notebook: NotebookNode, name: str) -> bytes:
-    """The figures work offline. The formulas need MathJax, and show as TeX without a network."""
+    """The notebook as one page, whose figures and formulas need no network."""
     notebook = copy.deepcopy(notebook)
     for i, data in enumerate(data for data in displays(notebook) if PLOTLY in data):
         figure = {key: data[PLOTLY][key] for key in ("data", "layout")}
         data.clear()
         data["text/html"] = plotly.io.to_html(
-            figure, include_plotlyjs=i == 0, full_html=False, validate=False
+            figure, CONFIG, include_plotlyjs=i == 0, full_html=False, validate=False
         )
     for cell in notebook.cells:
         if cell.cell_type == "markdown":  # links between notebooks lead to their HTML copies
             cell.source = cell.source.replace(".ipynb)", ".html)")
-    # With require.js on the page, Plotly would register as a module and draw nothing.
-    exporter = HTMLExporter(require_js_url="data:,")
-    return exporter.from_notebook_node(notebook, {"metadata": {"name": name}})[0].encode()
+    notebook.metadata.pop("widgets", None)  # their scripts would be fetched
+    return OfflineExporter().from_notebook_node(notebook, {"metadata": {"name": name}})[0].encode()
 
 
 def index_page(
@@ -90,11 +90,16 @@ def write_model_card(path: Path, report: Mapping[str, Any], on_hub: bool) -> Non
 
 def audit(report: Mapping[str, Any], figures: Mapping[str, Any]) -> str:
     """An audit's page, which holds all that it needs."""
-    settings = {"displayModeBar": False, "responsive": True}
+    return with_figures("audit", report, figures)
+
+
+def with_figures(template: str, report: Mapping[str, Any], figures: Mapping[str, Any]) -> str:
+    # Plotly takes one tap for a double click, which would rescale the axes and hide the tooltip.
+    settings = {"displayModeBar": False, "responsive": True, "doubleClick": False}
     drawn = {
         name: figure.to_html(
             config=settings, include_plotlyjs=i == 0, full_html=False, div_id=f"figure-{name}"
         )
         for i, (name, figure) in enumerate(figures.items())
     }
-    return _TEMPLATES.get_template("audit.html.jinja").render(report, figures=drawn)
+    return _TEMPLATES.get_template(f"{template}.html.jinja").render(report, figures=drawn)
