@@ -1,5 +1,7 @@
 """Edge scores and circuit evaluation, against a naive version, on every supported architecture."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
@@ -9,10 +11,11 @@ import edge_oracle as oracle
 import slant
 import tiny
 from slant import Edge, SlantError
-from slant.circuits import attribution, faithfulness, gradients
+from slant.circuits import attribution, evaluation, gradients
 from slant.circuits.circuit import Circuit
 from slant.circuits.faithfulness import SHARES, Task
 from slant.circuits.graph import Graph
+from slant.weights import rewritten
 
 ROWS = [  # of several lengths, differing at the start, the middle, the end, and in two places
     ("X went out", "Y went out", "the", "a"),
@@ -126,9 +129,9 @@ def test_batching_changes_nothing(gpt2, monkeypatch, tmp_path):
     together = measure()
     monkeypatch.setenv("SLANT_CACHE", str(tmp_path / "other"))
     monkeypatch.setattr(attribution, "PAIRS_CACHED_TOGETHER", 2)
-    monkeypatch.setattr(faithfulness, "MAX_BYTES", 0)
+    monkeypatch.setattr(evaluation, "MAX_BYTES", 0)
     monkeypatch.setattr(gradients, "ROWS", 9)
-    for module in attribution, faithfulness:
+    for module in attribution, evaluation:
         monkeypatch.setattr(module, "TOKEN_BUDGET", 1)
     np.testing.assert_allclose(measure(), together, atol=1e-4)
 
@@ -153,6 +156,37 @@ def test_an_ablation_in_force_is_honoured_and_never_served_the_unedited_scores(g
     block.mlp.out.original_component.weight.data[3] = 0
     assert under_edit[Edge("a1.h2->logits")] == 0 != before[Edge("a1.h2->logits")]
     np.testing.assert_allclose(under_edit.values, slant.edge_scores(gpt2, pairs).values, atol=1e-5)
+
+
+@pytest.mark.parametrize("made_inside", [False, True])
+def test_a_task_measures_the_model_as_it_is_at_each_call(gpt2, monkeypatch, tmp_path, made_inside):
+    pairs, graph = load_pairs(gpt2), Graph.of(gpt2.cfg)
+    circuit = Circuit.top(graph, np.cos(np.arange(len(graph.edges))), 150)
+
+    def measure(task):
+        return np.stack([task.full, task.empty, task.metric(circuit)])
+
+    def halved(weights):
+        return [(name, weight / 2) for name, weight in weights.items()]
+
+    changes = {
+        "weights": lambda: rewritten(gpt2, 1, halved),
+        "ablation": lambda: slant.edited(gpt2, slant.Ablate([slant.Head(1, 2)])),
+        "none": nullcontext,
+    }
+    expected = {}
+    for name, change in changes.items():
+        with change():
+            expected[name] = measure(Task(gpt2, pairs))
+    assert len({found.tobytes() for found in expected.values()}) == 3
+
+    monkeypatch.setenv("SLANT_CACHE", str(tmp_path / "other"))
+    with changes["ablation" if made_inside else "none"]():
+        task = Task(gpt2, pairs)
+    for name, change in changes.items():
+        with change():
+            np.testing.assert_array_equal(measure(task), expected[name])
+    np.testing.assert_array_equal(measure(Task(gpt2, pairs)), expected["none"])  # from the disk
 
 
 def test_changes_that_no_edge_could_carry_are_refused(gpt2):
@@ -194,8 +228,9 @@ def test_faithfulness_is_undefined_where_clean_and_corrupted_barely_differ(gpt2)
     cancelling = load_pairs(gpt2, [ROWS[0], (corrupted, clean, *answers)])
     circuit = slant.find_circuit(gpt2, load_pairs(gpt2, ROWS[:1]))
     assert str(slant.faithfulness(gpt2, cancelling, circuit)) == "undefined"
-    with pytest.raises(SlantError, match="undefined"):
+    with pytest.raises(SlantError, match=r"score alike.*undefined.*edge_scores"):
         slant.find_circuit(gpt2, cancelling)
+    assert slant.edge_scores(gpt2, cancelling).values.any()
 
 
 def test_the_search_stops_where_one_edge_fewer_would_miss(gpt2):

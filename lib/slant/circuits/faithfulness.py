@@ -1,114 +1,88 @@
 """How much of a behaviour a circuit keeps, and the search for a small one that keeps enough."""
 
 import math
-from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 from jaxtyping import Float
-from torch import Tensor
+from scipy.stats import ttest_1samp
 
-from slant.cache import Entry, cached, digest
 from slant.circuits.attribution import edge_scores
 from slant.circuits.circuit import Circuit
+from slant.circuits.evaluation import Evaluator
 from slant.circuits.graph import Graph
-from slant.circuits.patching import with_only
-from slant.circuits.runs import Runs
 from slant.edges import Edge
 from slant.errors import SlantError
+from slant.files import shareable_name
 from slant.models import Model
 from slant.pairs import check_pairs
-from slant.progress import progress
 from slant.scores import Scores
 from slant.stats import Bootstrap, Draws, Estimate
 from slant.unrolled.network import Network
 
 TARGET = 0.8
 MIN_GAP = 0.01  # logits
+FEW_CLUSTERS = 10  # with fewer, even a plain gap may have an interval that holds zero
 SHARES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)  # MIB's sizes of circuit
-TOKEN_BUDGET = 256
-MAX_BYTES = 400 * 2**20  # of corrupted runs, kept for the next circuit
 
 
 class Task:
-    """A model and some pairs, on which circuits are evaluated. Make it anew after an edit."""
+    """A model and some pairs. Each call measures the model as it then is, edits included."""
 
     def __init__(self, model: Model, pairs: Any) -> None:
-        self._network, self.graph = Network(model), Graph.of(model.cfg)
+        Network(model)  # refuses an architecture before the pairs are blamed
         check_pairs(model, pairs)
+        self._model, self.graph = model, Graph.of(model.cfg)
         self.pairs, self.bootstrap = pairs, Bootstrap(pairs.clusters)
-        self._batches = self._network.batches([row.span for row in pairs.rows], TOKEN_BUDGET)
-        self._key = digest(self._network.key, pairs.rows)
-        self._kept: dict[int, Runs] = {}
+        self._last: Evaluator | None = None
 
-    @cached_property
+    @property
     def full(self) -> Float[np.ndarray, " pair"]:
         """The metric on each clean prompt."""
-        return self._measure(
-            "full", lambda r: r.metric(r.network.run(r.clean_input, r.frame)[0])[0]
-        )
+        return self._now().full
 
-    @cached_property
+    @property
     def empty(self) -> Float[np.ndarray, " pair"]:
         """The metric on each corrupted prompt."""
-        return self._measure("empty", lambda runs: runs.metric(runs.corrupted.final)[0])
+        return self._now().empty
 
-    @cached_property
+    @property
     def gap(self) -> Estimate:
         """What there is to explain: the clean metric minus the corrupted one."""
-        return self.bootstrap.estimate(self.bootstrap.mean(self.full - self.empty))
+        return self._gap(self._now())
 
     @property
     def defined(self) -> bool:
         """Whether the gap is far enough from zero to divide by."""
-        return abs(self.gap.value) >= MIN_GAP and self.gap.low * self.gap.high > 0
+        return self._defined(self._now())
 
-    def metric(self, circuit: Any) -> Float[np.ndarray, " pair"]:
+    def metric(self, circuit: Circuit) -> Float[np.ndarray, " pair"]:
         """The metric on each pair, with every edge outside `circuit` patched."""
-        if not isinstance(circuit, Circuit):
-            raise SlantError(
-                f"A {type(circuit).__name__} is no circuit. Use find_circuit or load_circuit."
-            )
-        if circuit.graph != self.graph:
-            raise SlantError(
-                f"The circuit is of a {circuit.graph} and this model is a {self.graph}. "
-                "Evaluate it on the model that it was found in."
-            )
-        mask = circuit.mask()
-        return self._measure(torch.as_tensor(mask), lambda runs: with_only(runs, self.graph, mask))
-
-    def draws(self, circuit: Circuit) -> Draws:
-        """Faithfulness on each resample, for paired comparisons. NaN where it is undefined."""
-        gap = self.bootstrap.mean(self.full - self.empty)
-        return self.bootstrap.mean(self.metric(circuit) - self.empty) / (
-            gap if self.defined else np.nan
-        )
+        return self._now().metric(circuit)
 
     def faithfulness(self, circuit: Circuit) -> Estimate:
-        return self.bootstrap.estimate(self.draws(circuit))
+        return self.bootstrap.estimate(self._draws(self._now(), circuit))
 
     def control(self, circuit: Circuit, count: int, seed: int = 0) -> Draws:
         """The mean faithfulness of `count` circuits with the same wiring through random heads."""
-        repeats = [self.draws(circuit.shuffled(seed + i)) for i in range(count)]
+        now = self._now()
+        repeats = [self._draws(now, circuit.shuffled(seed + i)) for i in range(count)]
         return self.bootstrap.over_repeats(repeats)
 
-    def search(self, scores: Scores[Edge], target: float = TARGET, about: str = "") -> Circuit:
-        """The top n edges, with n found by doubling and then bisection.
+    def search(
+        self, scores: Scores[Edge] | None = None, target: float = TARGET, about: str = ""
+    ) -> Circuit:
+        """The top n edges, by EAP-IG unless `scores` are given. Doubling and bisection find n.
 
         Faithfulness is not monotone in n, so a smaller circuit may reach the target too.
         """
         check_target(target)
-        if not self.defined:
-            raise SlantError(
-                f"The clean and corrupted prompts' metrics differ by only {self.gap}, so "
-                "faithfulness is undefined. Use pairs that this model tells apart."
-            )
-        values = self._values(scores)
+        if not self._defined(now := self._now()):
+            raise SlantError(f"{alike(self._gap(now))} edge_scores still scores their edges.")
+        values = self._values(edge_scores(self._model, self.pairs) if scores is None else scores)
 
         def enough(count: int) -> bool:
-            return bool(self.draws(Circuit.top(self.graph, values, count))[0] >= target)
+            return bool(self._draws(now, Circuit.top(self.graph, values, count))[0] >= target)
 
         low, high = 0, 1
         while high < len(values) and not enough(high):
@@ -120,9 +94,9 @@ class Task:
 
     def curve(self, scores: Scores[Edge]) -> dict[float, Draws]:
         """The faithfulness of the top edges, for each of `SHARES` of the graph."""
-        values = self._values(scores)
+        now, values = self._now(), self._values(scores)
         return {
-            share: self.draws(Circuit.top(self.graph, values, math.ceil(share * len(values))))
+            share: self._draws(now, Circuit.top(self.graph, values, math.ceil(share * len(values))))
             for share in SHARES
         }
 
@@ -140,23 +114,40 @@ class Task:
             raise SlantError("These are not scores of all this model's edges. Use edge_scores.")
         return scores.values
 
-    def _measure(self, key: Any, read: Callable[[Runs], Tensor]) -> Float[np.ndarray, " pair"]:
-        def compute() -> Entry:
-            found = torch.empty(len(self.pairs))
-            for number, batch in enumerate(progress(self._batches, "Evaluating a circuit")):
-                found[batch.members] = read(self._runs(number)).cpu()
-            return {"metric": found}
+    def _now(self) -> Evaluator:
+        """This hashes the weights, so each public method calls it once."""
+        network = Network(self._model)
+        if self._last is None or self._last.network.key != network.key:
+            self._last = Evaluator(network, self.pairs)
+        return self._last
 
-        return cached("circuit-metric-1", (self._key, key), compute)["metric"].double().numpy()
+    def _gap(self, now: Evaluator) -> Estimate:
+        return self.bootstrap.estimate(self.bootstrap.mean(now.full - now.empty))
 
-    def _runs(self, number: int) -> Runs:
-        if number in self._kept:
-            return self._kept[number]
-        runs = Runs(self._network, self.pairs.rows, self._batches[number])
-        size = sum(x.nbytes for trace in runs.corrupted.traces for x in trace)
-        if (len(self._kept) + 1) * size <= MAX_BYTES:
-            self._kept[number] = runs
-        return runs
+    def _defined(self, now: Evaluator) -> bool:
+        gap, gaps = self._gap(now), now.full - now.empty
+        if not abs(gap.value) >= MIN_GAP:
+            return False
+        if gap.low * gap.high > 0 or (gaps * gap.value > 0).all():
+            return True
+        # Few clusters say little of other prompts, but the model may clearly tell these apart.
+        few = len(set(self.pairs.clusters)) < FEW_CLUSTERS
+        return few and bool(ttest_1samp(gaps, 0).pvalue < 0.05)
+
+    def _draws(self, now: Evaluator, circuit: Circuit) -> Draws:
+        """Faithfulness on each resample, for paired comparisons. NaN where it is undefined."""
+        gap = self.bootstrap.mean(now.full - now.empty) if self._defined(now) else np.nan
+        return self.bootstrap.mean(now.metric(circuit) - now.empty) / gap
+
+
+def alike(gap: Estimate, which: str = "") -> str:
+    """Why some pairs, whose faithfulness is undefined, have no circuit."""
+    return (
+        f"The clean and corrupted prompts{which} score alike: their metrics differ by "
+        f"{gap.value:z.3f} on average, which is not clearly more than nothing. So faithfulness is "
+        "undefined, and there is no circuit. Use pairs that this model tells apart, each the same "
+        "way round."
+    )
 
 
 def check_target(target: float) -> None:
@@ -177,8 +168,8 @@ def find_circuit(
 ) -> Circuit:
     """A small circuit whose faithfulness on `pairs` reaches `target`. Judge it on other pairs.
 
-    Edges are taken by the magnitude of their `scores`, which are EAP-IG's by default.
+    Edges are taken by the magnitude of their `scores`, which are EAP-IG's by default. Pairs whose
+    clean and corrupted prompts score alike have no circuit, and are refused.
     """
     task = Task(model, pairs)
-    scores = edge_scores(model, pairs) if scores is None else scores
-    return task.search(scores, target, f"{model.cfg.model_name}; {pairs}")
+    return task.search(scores, target, f"{shareable_name(model.cfg.model_name)}; {pairs}")
