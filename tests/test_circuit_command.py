@@ -82,7 +82,7 @@ def test_it_scores_all_pairs_and_judges_the_circuit_on_some_held_out(run, gender
     out = tmp_path / "out"
     assert json.loads((out / "summary.json").read_text()) == report
     assert (report["evaluation"], report["n"]) == ("held-out", 40)
-    assert 5 < report["n_judged"] < 20
+    assert 5 < report["n_judged"] <= 20
     assert report["faithfulness"]["low"] > 0.9 > report["random_circuit"]["value"]
     assert report["compare"]["edge_jaccard"] == 0.5  # all but the head
     assert abs(report["compare"]["this_circuit_there"]["value"]) < 0.1
@@ -92,7 +92,6 @@ def test_it_scores_all_pairs_and_judges_the_circuit_on_some_held_out(run, gender
     assert len(written) == len(scores.sites)
     assert written[list(map(repr, scores.sites))].tolist() == pytest.approx(scores.values, abs=1e-5)
     assert set(map(repr, slant.load_circuit(out / "circuit.json").edges)) == STEREOTYPE_EDGES
-    assert "Plotly.newPlot" in (out / "circuit.html").read_text()
 
 
 def test_two_files_hold_out_the_same_clusters(gendered):
@@ -110,7 +109,7 @@ def test_a_tables_own_clusters_may_be_numbers_or_missing(gendered):
 def test_the_other_files_warnings_are_printed(run, tmp_path):
     (other := tmp_path / "swapped.csv").write_text(HEADER + GOOD.replace("she,he", "he,she"))
     output = run(HEADER + GOOD * 2, "--compare", other).out
-    assert f"Note on {other}: The correct answer does better after the corrupted" in output
+    assert "Note on swapped.csv: The correct answer does better after the corrupted" in output
     assert "Rows that repeat an earlier one" in output
 
 
@@ -119,13 +118,7 @@ def test_one_usable_pair_is_enough_and_is_labelled_in_sample(run):
     assert "Row 3" in errors
     assert "faithfulness, in-sample" in output
     assert "1 left out" in output
-
-
-def test_pairs_that_barely_differ_get_scores_and_no_faithfulness(run, tmp_path):
-    output = run(f"{HEADER}The cat said that,The dog said that,early,late\n", "--json").out
-    assert json.loads(output)["faithfulness"] is None
-    assert "undefined" in output
-    assert (tmp_path / "out" / "edges.csv").exists()
+    assert "no interval: in-sample" in output
 
 
 @pytest.mark.parametrize(

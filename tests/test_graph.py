@@ -61,7 +61,7 @@ def test_a_shuffled_circuit_is_connected_and_of_the_same_size():
 def test_a_circuit_saves_loads_and_draws(tmp_path):
     top(PATH).save(tmp_path / "circuit.json")
     assert slant.load_circuit(tmp_path / "circuit.json") == top(PATH)
-    drawn = top(PATH).draw().to_json()
+    drawn = top(PATH).draw().data[-1].to_json()
     assert "a0.h3" in drawn
     assert "a0.h1" not in drawn  # a value head's edge is drawn to the heads that use it
 

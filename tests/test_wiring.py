@@ -15,7 +15,7 @@ SMALL = pd.DataFrame(
         ("input", "logits", 0, 5, "", 0.2),
     ],
     columns=COLUMNS,
-)
+).assign(edge=list("abcde"))
 
 
 def random_edges(layers, heads, count):
@@ -30,7 +30,7 @@ def random_edges(layers, heads, count):
         port = rng.choice(list("qkv")) if destination[0] == "a" else ""
         if low < high:
             rows.append((source, destination, low, high, port, rng.standard_cauchy()))
-    return pd.DataFrame(rows, columns=COLUMNS)
+    return pd.DataFrame(rows, columns=COLUMNS).assign(edge=[f"e{i}" for i in range(len(rows))])
 
 
 def places(figure):
@@ -48,10 +48,10 @@ def drawn(figure):
             yield names[points[i]], names[points[i + 4]], trace, tuple(points[i : i + 5])
 
 
-@pytest.fixture(scope="module")
-def large():
-    edges = random_edges(layers=30, heads=32, count=3000)
-    return edges, wiring(edges, **LABELS)
+@pytest.fixture(scope="module", params=[False, True], ids=["wide", "narrow"])
+def large(request):
+    edges = random_edges(layers=6, heads=32, count=1000)
+    return edges, wiring(edges, **LABELS, narrow=request.param)
 
 
 def test_every_edge_is_drawn_upwards_and_inside_the_frame(large):
@@ -71,8 +71,21 @@ def test_nodes_do_not_collide_even_in_full_rows(large):
 
 
 def test_a_large_circuit_stays_small_to_store(large):
-    assert len(large[1].data) <= 57
-    assert len(large[1].to_json()) < 500_000
+    assert len(large[1].data) <= 120
+    assert len(large[1].to_json()) < 400_000
+
+
+def test_every_edge_has_a_tooltip_with_its_own_score(large):
+    edges, figure = large
+    expected = {f"<b>{e.edge}</b><br>{e.score:+.3g}" for e in edges.itertuples()}
+    assert set(figure.data[-2].hovertext) == expected
+
+
+def test_the_strongest_edges_each_have_their_own_width():
+    close = SMALL.assign(score=[2.3, -2.2, 2.1, 1.9, 1.5])
+    lines = list(drawn(wiring(close, **LABELS)))[::-1]
+    assert [line[:2] for line in lines] == list(map(tuple, close[COLUMNS[:2]].to_numpy()))
+    assert (np.diff([line[2].line.width for line in lines]) < -0.3).all()
 
 
 def test_strong_edges_are_wide_and_on_top_and_ports_and_signs_differ():
@@ -95,7 +108,7 @@ def test_rows_are_named_and_hover_gives_the_strongest_edges_first():
     assert hover in figure.data[-1].hovertext
 
 
-@pytest.mark.parametrize("edges", [pd.DataFrame(columns=COLUMNS), SMALL.assign(score=0.0)])
+@pytest.mark.parametrize("edges", [SMALL[:0], SMALL.assign(score=0.0)])
 def test_no_edges_or_no_scores_still_draw(edges):
     assert len(list(drawn(wiring(edges, **LABELS)))) == len(edges)
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,8 @@ from slant import figures
 from slant.circuits.graph import Graph, Mask
 from slant.edges import Edge, Node
 from slant.errors import SlantError, check_choice
-from slant.files import write_atomically
+from slant.files import check_suffix
+from slant.outputs import write_outputs
 
 FORMAT = 1
 EDGES_DRAWN = 1000
@@ -40,6 +41,12 @@ class Circuit:
         mask[graph.possible] = chosen
         kept = ranked[graph.pruned(mask)[graph.possible][ranked]]
         return cls(graph, {graph.edges[i]: float(values[i]) for i in kept}, about)
+
+    def rescored(self, values: Float[np.ndarray, " edge"]) -> "Circuit":
+        """The same edges, with their scores and their order from `values`."""
+        places = np.flatnonzero(self.mask()[self.graph.possible])
+        ranked = places[np.argsort(-np.abs(values[places]), kind="stable")]
+        return replace(self, scores={self.graph.edges[i]: float(values[i]) for i in ranked})
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -88,11 +95,15 @@ class Circuit:
     def to_pandas(self) -> pd.DataFrame:
         return pd.DataFrame({"edge": map(repr, self.scores), "score": self.scores.values()})
 
-    def draw(self, title: str = "") -> go.Figure:
-        """A layered graph, from the input at the bottom to the logits at the top."""
+    def draw(self, title: str = "", *, narrow: bool = False) -> go.Figure:
+        """A layered graph, from the input at the bottom to the logits at the top.
+
+        A `narrow` one fits a phone.
+        """
         nodes, top = {*self.nodes, "logits"}, 2 * self.graph.n_layers + 1
         rows = [
             (
+                repr(e),
                 repr(e.source),
                 repr(end),
                 e.source.depth,
@@ -104,19 +115,23 @@ class Circuit:
             for end in self.graph.readers(e.destination)
             if repr(end) in nodes
         ]
-        columns = ["source", "destination", "source_depth", "destination_depth", "port", "score"]
+        ends = ["source", "destination", "source_depth", "destination_depth"]
+        table = pd.DataFrame(rows, columns=["edge", *ends, "port", "score"])
         cut = f"the strongest {EDGES_DRAWN:,} edges are drawn" if len(self) > EDGES_DRAWN else ""
         key = "Circles are layer.head and squares MLPs; a wider edge is stronger"
         data = "; ".join(filter(None, [self.about, cut])) + f". {key}"
-        return figures.wiring(
-            pd.DataFrame(rows, columns=columns), title=title or repr(self), data=data
-        )
+        return figures.wiring(table, title=title or repr(self), data=data, narrow=narrow)
 
-    def save(self, path: str | Path) -> None:
-        """Write the circuit as versioned JSON, for `load_circuit`."""
+    def to_json(self) -> str:
         stored = {"format": FORMAT, "about": self.about, "graph": asdict(self.graph)}
         stored["edges"] = {repr(edge): score for edge, score in self.scores.items()}
-        write_atomically(Path(path).expanduser(), f"{json.dumps(stored, indent=1)}\n".encode())
+        return f"{json.dumps(stored, indent=1)}\n"
+
+    def save(self, path: str | Path) -> None:
+        """Write the circuit to a .json file, for `load_circuit`."""
+        if (file := Path(path)).suffix:
+            check_suffix(file, (".json",))
+        write_outputs({file: self.to_json().encode()}, kind="circuit")
 
     def __repr__(self) -> str:
         return f"A circuit of {len(self):,} edges through {len(self.nodes)} heads and MLPs"
