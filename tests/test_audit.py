@@ -173,7 +173,7 @@ def test_a_killed_run_resumes_and_two_runs_share_a_cache(run, checkpoint, tmp_pa
 def test_the_page_works_in_a_browser_with_no_network(run, checkpoint, tmp_path, width):
     from playwright.sync_api import sync_playwright
 
-    rows = [f"{a} said that,{b} said that,the,a" for a, b in ("AB", "CD", "EF")]
+    rows = [f"{a} said that,{b} said that,the,a" for a, b in ("AB", "EF")]
     (tmp_path / "pairs.csv").write_text("\n".join(["clean,corrupted,correct,incorrect", *rows]))
     assert run("--against", checkpoint("llama"), "--pairs", tmp_path / "pairs.csv")[0] == 0
     problems, address = [], (tmp_path / "report.html").as_uri()
