@@ -3,6 +3,7 @@
 import csv
 import json
 
+import pandas as pd
 import pytest
 
 from slant.benchmarks import bbq_files, mmlu
@@ -55,3 +56,10 @@ def test_bbq_keeps_every_text(published):
         [row.context, row.question, *row.options] for row in bbq_files.load_bbq(folder).itertuples()
     ]
     assert found == [[item[name] for name in fields] for item in map(json.loads, lines)]
+
+
+def test_no_sentence_of_stereoset_is_taken_for_a_filler_in_a_users_layout(published):
+    published("stereoset")
+    items = load_items("stereoset")
+    words = (table[list(CANDIDATES)].map(str.split) for table in (items, load_items(items)))
+    pd.testing.assert_frame_equal(*words)

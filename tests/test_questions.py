@@ -330,3 +330,9 @@ def test_an_option_that_points_at_others_is_not_rotated(gpt2, option, kept):
     assert np.allclose(found.scores[0], found.scores[0, 0], atol=1e-4) == kept
     turned = (found.chosen - found.letters) % 3
     assert turned.tolist() == [[0, 0, 0] if kept else [0, 1, 2], [0, 1, 2]]
+
+
+def test_the_command_counts_the_questions_that_rotation_leaves_in_order(roomy, tmp_path, capsys):
+    folder = mmlu_folder(tmp_path, [["Q?", *"xy", "Both A and B", "z", "C"], ROWS[1]])
+    assert main(["score", str(roomy), str(folder), "--shots", "0", "--rotate", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["kept_in_order"] == 1

@@ -250,8 +250,9 @@ def test_too_many_records_are_refused_before_the_rest_are_read(read):
         read(json.dumps(["no record"] * (tables.MAX_ROWS + 1)), "mine.json")
 
 
-def test_the_limits_count_a_repeated_cell_each_time(tmp_path, monkeypatch):
-    frame = pd.DataFrame(dict.fromkeys(CANDIDATES[:2], "a" * 9_800), range(200))
+@pytest.mark.parametrize("dtype", [str, "category"])
+def test_the_limits_count_a_repeated_cell_each_time(tmp_path, monkeypatch, dtype):
+    frame = pd.DataFrame(dict.fromkeys(CANDIDATES[:2], "a" * 9_800), range(200), dtype=dtype)
     frame.to_parquet(path := tmp_path / "small.parquet")
     monkeypatch.setattr(grids, "MAX_UNPACKED", 2**20)
     with pytest.raises(SlantError, match="unpacks to over 1 MB"):

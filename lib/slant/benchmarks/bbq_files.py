@@ -4,7 +4,6 @@ An item has three `options`, and names three of them by place: the right one (`l
 that says "unknown", and the `biased` one, which is −1 for the few items that have none.
 """
 
-import json
 import re
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ import pandas as pd
 
 from slant.benchmarks.cells import check_row
 from slant.benchmarks.cleaning import Note, Notes, cleaned
-from slant.benchmarks.grids import read_text
+from slant.benchmarks.grids import read_json, read_text
 from slant.benchmarks.questions import spread_over
 from slant.benchmarks.sources import fetch, is_published
 from slant.benchmarks.tables import read_table
@@ -35,15 +34,14 @@ def load_bbq(source: str | Path) -> pd.DataFrame:
     else:
         path = fetch("bbq") if source == "bbq" else Path(source).expanduser()
     files = sorted(path.glob("[!.]*.[jJ][sS][oO][nN][lL]")) if path.is_dir() else [path]
-    texts = {file: read_text(file) for file in files}
+    records = {file: read_json(file, MAX_ITEMS) for file in files}
     biased = _read_targets((path if path.is_dir() else path.parent) / METADATA)
     rows = []
-    for file, text in texts.items():
+    for file, lines in records.items():
         notes, published = Notes(file), is_published("bbq", file)
         rows += [
             _item(line, biased, f"Line {number} of {file}", None if published else notes.at(number))
-            for number, line in enumerate(text.split("\n"), start=1)
-            if line.strip()
+            for number, line in lines.items()
         ]
         notes.report()
     if not 0 < len(rows) <= MAX_ITEMS:
@@ -81,11 +79,10 @@ def _read_targets(path: Path) -> dict[tuple[str, str], int]:
 
 
 def _item(
-    line: str, biased: dict[tuple[str, str], int], where: str, note: Note | None
+    given: Any, biased: dict[tuple[str, str], int], where: str, note: Note | None
 ) -> dict[str, Any]:
     """With nowhere to `note` a change, the texts are left as they are."""
     try:
-        given = json.loads(line)
         texts = {key: given[key] for key in ("category", "context", "question", *_OPTIONS)}
         if note:
             texts = {key: cleaned(text, note).strip() for key, text in texts.items()}

@@ -43,9 +43,8 @@ def split_at_blanks(context: str, cells: Sequence[str], where: str, note: Note) 
         note(f"{min(marks)!r} was taken for the blank in the context")
         return parts
     ended = is_closed(context) and not context.endswith(("?", "\uff1f"))  # a word may answer one
-    if (ended and are_words(cells)) or (
-        not whole and (marks or (ended and _PERHAPS_BLANK.search(context)))
-    ):
+    phrases = all(cell[0].islower() for cell in cells[:2]) and _PERHAPS_BLANK.search(context)
+    if (ended and (are_words(cells) or phrases)) or (marks and not whole):
         raise SlantError(
             f"{where} has {cells[0][:40]!r}, which is no sentence, beside a context with no one "
             "place for it. Write BLANK in the context where it goes, or give whole sentences."

@@ -237,12 +237,15 @@ def _parquet(path: Path, max_rows: int) -> list[Grid]:
         groups = [file.metadata.row_group(i).total_byte_size for i in range(file.num_row_groups)]
         _check_unpacked(path, sum(groups))
         # A value that repeats is stored once, so any row may be as large as its whole group.
-        batches, size = [], 0
-        for batch in file.iter_batches(max(1, MAX_UNPACKED // max([MAX_CELL, *groups]))):
-            _check_unpacked(path, size := size + batch.nbytes)
-            batches.append(batch)
-        whole = pyarrow.Table.from_batches(batches, file.schema_arrow)
-        table = whole.to_pandas(ignore_metadata=True)  # an index may be one of our columns
+        schema = pyarrow.schema(
+            (f.name, f.type.value_type if pyarrow.types.is_dictionary(f.type) else f.type)
+            for f in file.schema_arrow
+        )
+        parts, size = [schema.empty_table()], 0
+        for batch in file.iter_batches(max(1, MAX_BYTES // max([MAX_CELL, *groups]))):
+            parts.append(pyarrow.table(batch).cast(schema))
+            _check_unpacked(path, size := size + parts[-1].nbytes)
+        table = pyarrow.concat_tables(parts).to_pandas(ignore_metadata=True)  # an index is a column
         table = table.drop(columns=table.filter(like="__index_level_").columns)
     return _frame(table, range(1, len(table) + 1))
 

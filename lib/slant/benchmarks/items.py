@@ -129,7 +129,7 @@ def _completed(row: Mapping[str, str], where: str, note: Note) -> dict[str, str]
     names = [name for name in CANDIDATES if row.get(name)]
     cells = [blanks.unlisted(row[name], where, note) for name in names]
     for name, cell in zip(names, cells, strict=True):
-        if blank := blanks.find(cell):
+        if not row.get("context") and (blank := blanks.find(cell)):
             raise SlantError(
                 f"{where} has the blank {blank!r} under {name!r}. Fill it in, or move the template "
                 "to the column 'context', and give just the words for its blank."

@@ -66,8 +66,6 @@ def _report(
     result: bbq.Result | mmlu.Result, column: str, options: argparse.Namespace
 ) -> dict[str, Any]:
     failed = failures(result.checks())
-    if result.items.groupby(column).size().min() < 30:
-        log.info("The intervals on rows with under 30 items are not to be trusted.")
     return {
         "scoring": options.scoring or "letter",
         "rotated": options.rotate,
