@@ -16,6 +16,7 @@ from slant import Ablate, Head, HeadDim, Neuron, SlantError, edited, load_edit, 
 from slant.architecture import Architecture
 from slant.cache import describe
 from slant.files import DATA
+from slant.study.repair import recipes
 
 SITES = [Head(1, 2), Neuron(2, 5), Head(0, 1)]
 STORED = Path(__file__).parent / "stored"
@@ -72,11 +73,12 @@ def test_plain_sites_fit_any_model_and_use_changes_neither_value_nor_cache_key(
     assert all(changes(model, load_edit(tmp_path / "edit")) for model in (ours, *others))
 
 
-def test_what_an_edit_was_made_for_outlasts_scaling_and_a_trip_to_a_worker(ours, others):
-    edit = slant.LowRank([0], torch.ones(1, 1, 128), torch.ones(1, 1, 32))
-    bound = edit.only_for(slant.models.architecture(ours)).scaled(2)
+def test_a_trained_edit_keeps_its_model_when_scaled_or_sent_to_a_worker(ours, others, monkeypatch):
+    monkeypatch.setattr(recipes, "SAMPLES", 8)
+    monkeypatch.setattr(recipes, "WINDOW", 12)
+    edit = recipes.gender_edit(ours, steps=1).scaled(2)
     with pytest.raises(SlantError, match="made for gpt2"):
-        edited(others[0], pickle.loads(pickle.dumps(bound))).__enter__()
+        edited(others[0], pickle.loads(pickle.dumps(edit))).__enter__()
 
 
 def test_stored_edits_open_with_the_model_that_they_name_or_none(ours, others):

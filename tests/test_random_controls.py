@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
+import slant
 from slant import Ablate, Head, HeadDim, Neuron, SlantError
 from slant.edits import random_control
 from slant.sites import random_like
@@ -47,6 +48,11 @@ def test_edits_that_are_judged_together_are_avoided_together():
     control = [site for edit in random_control(edits, CFG, 0, print) for site in edit.sites]
     assert len(set(control)) == 12
     assert {site.layer for site in control} == {4, 6}
+
+
+def test_the_scorecards_control_for_a_whole_layer_is_another_edit(gpt2):
+    card = slant.scorecard(gpt2, Ablate(heads(1, 4)), prompts=4, tokens=200, controls=2)
+    assert abs(card["log perplexity", "change − random edit"].value) > 1e-4
 
 
 def test_an_edit_of_most_of_the_model_has_no_control():
