@@ -50,6 +50,6 @@ def test_a_profile_that_sets_only_the_thesis_sizes_has_the_documented_defaults(t
     (path := tmp_path / "quick.toml").write_text(
         (DATA / "profiles/quick.toml").read_text().partition("subsets")[0]
     )
-    sizes = {"probe_width": 1024, "circuit_pairs": 40, "neuron_prompts": 20, "test_prompts": 4}
-    expected = replace(load_profile("quick"), **sizes, gap_prompts=60, levee={})
+    sizes = {"probe_width": 1024, "circuit_pairs": 40, "neuron_prompts": 20, "gap_prompts": 60}
+    expected = replace(load_profile("quick"), **sizes, levee={})
     assert load_profile(str(path)) == expected
