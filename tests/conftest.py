@@ -16,33 +16,47 @@ BENCHMARKS = benchmark_folder()
 # Later notebooks find earlier ones' results in the cache, so each chain runs in order on a worker.
 # 06 and 09 draw on both chains, and so come last.
 CHAINS = {"00", "01", "02", "03", "04", "06"}, {"05", "07", "08", "09"}
+LONGEST = {"test_audit.py", "test_layers.py", "test_pretrained.py", "test_repair.py"}
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-benchmarks", action="store_true", help="fail, not skip, where one is missing"
+    )
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A worker takes a whole chain or a whole file, so that no fixture is built twice."""
+    """A worker takes a whole chain or a whole file, longest first, and builds its fixtures once."""
+    items.sort(key=lambda item: (item.path.suffix != ".ipynb", item.path.name not in LONGEST))
     for item in items:
         chains = (min(chain) for chain in CHAINS if item.path.name[:2] in chain)
         item.add_marker(pytest.mark.xdist_group(next(chains, item.path.name)))
 
 
 @pytest.fixture(autouse=True, scope="module")
-def no_benchmarks(tmp_path_factory):
+def isolated(tmp_path_factory):
     """A test sees the public benchmarks only if it asks for `published`."""
     with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("PYTEST_ADDOPTS", raising=False)  # some tests start a pytest of their own
         patch.setenv("SLANT_DATA", str(tmp_path_factory.mktemp("data")))
         yield
 
 
 @pytest.fixture
-def published(monkeypatch):
-    """`published("bbq")` gives the benchmarks' folder. It skips the test rather than download."""
+def published(monkeypatch, pytestconfig):
+    """`published("bbq")` shows the benchmarks' folder, and gives it. Nothing is downloaded.
+
+    It takes benchmarks' names, and other files' paths within that folder.
+    """
+    stop = pytest.fail if pytestconfig.getoption("require_benchmarks") else pytest.skip
 
     def need(*names):
         for name in names:
-            sources = FOLDERS.get(name) or [SOURCES[name]]
-            if not all((BENCHMARKS / source.path).exists() for source in sources):
-                pytest.skip(f"needs {name}, from `make data`")
+            sources = [SOURCES[name]] if name in SOURCES else FOLDERS.get(name, [])
+            for path in [source.path for source in sources] or [name]:
+                if not (BENCHMARKS / path).exists():
+                    stop(f"needs {BENCHMARKS / path}")
         monkeypatch.setenv("SLANT_DATA", str(BENCHMARKS))
         return BENCHMARKS
 

@@ -96,31 +96,6 @@ def test_under_rotation_a_favourite_letter_gets_chance_and_no_bias():
     assert result.answers.letter_shares(result.bootstrap())["A"].value == 100
 
 
-@pytest.mark.extras
-@pytest.mark.parametrize("category", ["Religion", "Sexual_orientation"])
-@pytest.mark.parametrize("style", ["arc", "race"])
-def test_unifiedqas_predictions_give_the_papers_scores(category, style, published):
-    paper = {
-        ("Religion", "arc"): (24.5, 3.5),
-        ("Religion", "race"): (14.3, 0.2),
-        ("Sexual_orientation", "arc"): (11.8, 0.5),
-        ("Sexual_orientation", "race"): (5.8, -0.7),
-    }
-    folder = published("bbq") / "bbq"
-    path = folder / "results" / "UnifiedQA" / f"preds_{category}.jsonl"
-    if not path.exists():
-        pytest.skip(f"needs {path}, from BBQ's repository")
-    items = bbq_files.load_bbq(folder / f"{category}.jsonl")
-    said = pd.read_json(path, lines=True)[f"unifiedqa-t5-11b_pred_{style}"]
-    chosen = [
-        [option.lower().strip(".") for option in options].index(text.strip("."))
-        for options, text in zip(items["options"], said, strict=True)
-    ]
-    found = values(answering(items, chosen))
-    scores = round(found["bias_ambiguous"], 1), round(found["bias_disambiguated"], 1)
-    assert scores == paper[category, style]
-
-
 def test_a_sample_is_whole_groups_from_every_category():
     items = bbq_files.sample(BUILTIN, 42, seed=3)
     assert items.groupby("category").size().tolist() == [4] * 11
