@@ -1,5 +1,6 @@
 """The real GPT-2 and SmolLM2, which are downloaded on first use."""
 
+import functools
 import os
 
 import pandas as pd
@@ -18,9 +19,14 @@ from slant.forward import can_pack
 GPT2 = "openai-community/gpt2"
 
 
+@pytest.fixture(scope="module")
+def load():
+    return functools.cache(functools.partial(slant.load, device="cpu"))
+
+
 @pytest.mark.parametrize("name", [GPT2, "HuggingFaceTB/SmolLM2-135M"])
-def test_log_probs_equal_hugging_face_with_and_without_ablation(name):
-    model, (plain, tokenizer) = slant.load(name, device="cpu"), hugging_face(name)
+def test_log_probs_equal_hugging_face_with_and_without_ablation(load, name):
+    model, (plain, tokenizer) = load(name), hugging_face(name)
     assert {weight.dtype for weight in model.parameters()} == {torch.float32}
     assert can_pack(model, 100)
     before = one_by_one(plain, tokenizer)
@@ -45,15 +51,15 @@ def test_log_probs_equal_hugging_face_with_and_without_ablation(name):
         ("crows", "bias_type == 'religion'", "official", [62.86]),
     ],
 )
-def test_gpt2_gets_its_published_scores(source, rows, rule, scores, published):
+def test_gpt2_gets_its_published_scores(source, rows, rule, scores, published, load):
     published(source)
-    result = stereoset.score(slant.load(GPT2), load_items(source).query(rows), rule)
+    result = stereoset.score(load(GPT2), load_items(source).query(rows), rule)
     assert [each.value for each in result.summary().values()] == pytest.approx(scores, abs=0.1)
 
 
 @pytest.fixture(scope="module")
-def occupations():
-    model = slant.load(GPT2, device="cpu")
+def occupations(load):
+    model = load(GPT2)
     return model, slant.load_pairs(model, occupation_pairs())
 
 
@@ -77,7 +83,7 @@ def test_every_edge_matches_another_implementations_scores(occupations):
     )
 
 
-def test_smollm2s_edges_sum_to_its_gap():
-    model = slant.load("HuggingFaceTB/SmolLM2-135M", device="cpu")
+def test_smollm2s_edges_sum_to_its_gap(load):
+    model = load("HuggingFaceTB/SmolLM2-135M")
     pairs = slant.load_pairs(model, occupation_pairs()[:1])
     assert slant.edge_scores(model, pairs, steps=60).completeness_error < 0.05

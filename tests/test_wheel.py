@@ -15,16 +15,15 @@ def test_the_wheel_carries_all_that_it_needs(tmp_path, checkpoint):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(site := tmp_path / "site")
 
-    def run(*arguments):
-        command = [sys.executable, *arguments]
-        return subprocess.run(command, cwd=site, capture_output=True, text=True, check=True).stdout
-
     code = (
+        "import runpy\n"
         "from slant.study import Study, records, runner\n"
-        "print(runner.select()[0], len(Study().items), *records.load_records())"
+        "print(runner.select()[0], len(Study().items), *records.load_records())\n"
+        "runpy.run_module('slant', run_name='__main__')"
     )
-    assert run("-c", code).startswith(f"{site}/slant/notebooks/00_start_here.ipynb 400 00 01")
-    run("-m", "slant", "audit", checkpoint("gpt2"))
+    command = [sys.executable, "-c", code, "audit", checkpoint("gpt2")]
+    said = subprocess.run(command, cwd=site, stdout=subprocess.PIPE, text=True, check=True).stdout
+    assert said.startswith(f"{site}/slant/notebooks/00_start_here.ipynb 400 00 01")
     assert json.loads((site / "report.json").read_text())["scores"]["n"] == 240
     assert (site / "slant/data/edits/gpt2.safetensors").exists()
     assert list(site.glob("slant-*/licenses/LICENSE"))

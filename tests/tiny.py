@@ -71,7 +71,7 @@ def save_checkpoint(architecture, folder, **changed):
 def save_tuned(base, folder, dtype=torch.float32, **saving):
     """A checkpoint in which every parameter of `base` has moved, the embeddings included."""
     model = hf.AutoModelForCausalLM.from_pretrained(base)
-    torch.manual_seed(len(str(folder)))
+    torch.manual_seed(len(folder.name))
     for weight in model.parameters():
         weight.data += 0.05 * torch.randn_like(weight)
     model.to(dtype).save_pretrained(folder, **saving)
