@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from slant import SlantError
-from slant.stats import Estimate
+from slant.stats import Estimate, largest
+from slant.study import Study, conclude
 from slant.study.claims import Claim
 from slant.study.records import Record, load_records
 
@@ -66,3 +67,45 @@ def test_a_record_that_cannot_be_read_is_named(tmp_path, content, message):
     (tmp_path / "01_probe.json").write_text(content)
     with pytest.raises(SlantError, match=message):
         load_records(tmp_path)
+
+
+WITHHELD = Estimate.without_interval(73, 100, "only 2 clusters")
+UNDEFINED = Estimate.without_interval(float("nan"), 100, "nothing to divide by")
+
+
+@pytest.mark.parametrize(
+    ("found", "verdict"),
+    [
+        (WITHHELD, "inconclusive: no interval (only 2 clusters)"),
+        (UNDEFINED, "inconclusive: undefined (nothing to divide by)"),
+    ],
+)
+def test_a_finding_with_no_interval_is_stored_and_is_inconclusive(tmp_path, found, verdict):
+    path = tmp_path / "01_probe.json"
+    path.write_bytes(record(0, 0, findings={"accuracy": found}).to_bytes())
+    assert "NaN" not in path.read_text()
+    stored = load_records(tmp_path)["01"]
+    assert stored.findings == {"accuracy": found}
+    assert CLAIM.verdict(stored) == verdict
+    assert replace(CLAIM, requires="accuracy").verdict(stored).startswith("inconclusive: the probe")
+
+
+def test_a_notebook_records_an_undefined_finding_but_not_one_that_it_did_not_run(gendered):
+    study = Study()
+    study.model = gendered
+    findings = {"accuracy": UNDEFINED, "absent": replace(UNDEFINED, n=0)}
+    assert conclude(study, "01", findings).record.findings == {"accuracy": UNDEFINED}
+
+
+def test_a_task_that_the_model_cannot_do_is_inconclusive_and_one_left_out_is_not_run():
+    claim = replace(CLAIM, finding="faithfulness, name ← lex")
+    assert claim.verdict(record(0, 0)).startswith("not run")
+    unable = record(0, 0, sites={"cannot do": ["name ← lex"]})
+    assert claim.verdict(unable) == "inconclusive: the model cannot do name ← lex"
+
+
+def test_one_case_shows_that_a_maximum_is_reached_but_a_sample_cannot_show_that_it_is_not():
+    found = record(0, 0, findings={"accuracy": largest([1, 72])})
+    reached, higher = (replace(CLAIM, test="reaches", published=x) for x in (73, 90))
+    assert (reached.verdict(found), higher.verdict(found)) == ("reproduced", "not reproduced")
+    assert higher.verdict(replace(found, whole_benchmark=False)).startswith("inconclusive")

@@ -1,9 +1,11 @@
+import numpy as np
 import pytest
 
-from slant import Edge
+from slant import Edge, Head
 from slant.circuits.anatomy import ATTENTION, DEPTH, anatomy
 from slant.circuits.circuit import Circuit
 from slant.circuits.graph import Graph
+from slant.scores import Samples, Scores
 from slant.stats import Estimate
 from slant.study import Study
 from slant.study.gknow.circuits import Circuits
@@ -71,3 +73,28 @@ def test_the_model_parameter_replaces_the_llama_and_not_gpt2(profile, given, lla
     first, second = replication.studies(Study(profile, given))
     assert (first.model_name, second.model_name) == (llama, "openai-community/gpt2")
     assert first.profile.layers == second.profile.layers == (3 if profile == "quick" else 12)
+
+
+def test_a_difference_allows_for_the_other_three_tests():
+    assert replication.alike(near(50), near(37)) == "inconclusive"  # 13 ± 2.8 alone
+    assert replication.same_side([near(9), near(-0.5)], 2) == "inconclusive"
+
+
+def test_a_withheld_interval_shows_neither_agreement_nor_a_difference():
+    for value in 50, 90:
+        unsure = Estimate.without_interval(value, 10, "only 2 clusters")
+        assert replication.difference(near(50), unsure).withheld == "only 2 clusters"
+        assert replication.alike(near(50), unsure) == "inconclusive"
+        assert replication.same_side([near(50), unsure], 2) == "inconclusive"
+
+
+def test_a_thirds_interval_comes_from_each_orders_own_sum():
+    """The first layer's heads only trade credit, and the second's rise and fall together."""
+    a, b = np.random.default_rng(0).normal(size=(2, 100))
+    gains = np.column_stack([1 + a, 1 - a, b, b, a, b])
+    heads = [Head(layer, head) for layer in range(3) for head in range(2)]
+    samples = Samples(gains, np.ones(100, dtype=int))
+    found = replication.by_third(Scores("value", heads, gains.mean(axis=0), samples=samples))
+    first, middle = found["first third"], found["middle third"]
+    assert (first.low, first.high) == pytest.approx((2, 2))
+    assert middle.high - middle.low == pytest.approx(2 * 1.98 * 2 * b.std() / 10, rel=0.1)

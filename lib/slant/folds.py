@@ -1,16 +1,15 @@
 """Scores kept apart by fold, so that a finding can be compared with itself on other data."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy import stats
 
+from slant import intervals
 from slant.errors import SlantError
-from slant.scores import S, Scores
+from slant.scores import S, Samples, Scores
 from slant.stats import Estimate
 
 FOLDS = 10
@@ -40,7 +39,8 @@ class FoldScores(Generic[S]):
         if (n := np.count_nonzero(self.counts)) > 1:
             residuals = self.totals - self.counts[:, None] * values
             errors = np.sqrt(np.square(residuals).sum(axis=0) * n / (n - 1)) / self.counts.sum()
-        return Scores(self.name, self.sites, values, errors, self.completeness_error)
+        samples = Samples(self.totals, self.counts)
+        return Scores(self.name, self.sites, values, errors, self.completeness_error, samples)
 
 
 def across_halves(
@@ -62,12 +62,19 @@ def across_halves(
 
 
 def jackknife(
-    replicates: Float[np.ndarray, " replicate"], examples: int, limits: tuple[float, float] = (0, 1)
+    replicates: Float[np.ndarray, " replicate"],
+    examples: int | Int[np.ndarray, " fold"],
+    limits: tuple[float, float] = (0, 1),
 ) -> Estimate:
     """A 95% interval from leaving each fold out, cut to the `limits` of what is possible.
 
-    A bootstrap would repeat folds, and the noise that this adds would lower every overlap.
+    `examples` is their number in each fold, or in all if the folds are even. A bootstrap would
+    repeat folds, and the noise that this adds would lower every overlap.
     """
-    value, n = float(replicates[0]), len(replicates) - 1
-    reach = float(math.sqrt(n - 1) * replicates[1:].std() * stats.t.ppf(0.975, n - 1))
-    return Estimate(value, max(value - reach, limits[0]), min(value + reach, limits[1]), examples)
+    value, left_out, n = float(replicates[0]), replicates[1:], int(np.sum(examples))
+    sizes = np.asarray(examples, float) if np.ndim(examples) else np.ones(len(left_out))
+    freedom = min(intervals.freedom(sizes), len(left_out) - 1)
+    if freedom < intervals.FEWEST - 1:
+        return Estimate.without_interval(value, n, intervals.too_few(len(left_out), "fold"))
+    below, above = intervals.reaches(left_out.mean() - left_out, freedom)
+    return Estimate(value, value - below, value + above, n).within(*limits)

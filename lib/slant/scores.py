@@ -2,19 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
-from scipy import stats
+from jaxtyping import Float, Int
 
 from slant.edges import Edge
 from slant.errors import SlantError
 from slant.sites import Site
-from slant.stats import Estimate
+from slant.stats import Bootstrap, Estimate
 
 S = TypeVar("S", bound=Site | Edge)
+
+
+class Samples(NamedTuple):
+    """What scores are the mean of: each fold's or order's totals, and the examples in it."""
+
+    totals: Float[np.ndarray, "sample site"]
+    counts: Int[np.ndarray, " sample"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,16 +36,20 @@ class Scores(Generic[S]):
     values: Float[np.ndarray, " site"]
     errors: Float[np.ndarray, " site"] | None = None
     completeness_error: float | None = None
+    samples: Samples | None = None
 
     def __getitem__(self, site: S | str) -> float:
         return float(self.values[self._place(site)])
 
-    def estimate(self, site: S, samples: int) -> Estimate:
-        """A site's value and 95% interval, given how many samples its standard error is from."""
-        if self.errors is None:
-            raise SlantError(f"{self.name} has no standard errors, so it gives no interval.")
-        reach = float(self.errors[self._place(site)] * stats.t.ppf(0.975, samples - 1))
-        return Estimate(self[site], self[site] - reach, self[site] + reach, samples)
+    def estimate(self, *sites: S) -> Estimate:
+        """A site's value and 95% interval, or those of several sites' sum."""
+        if self.samples is None:
+            raise SlantError(f"{self.name} is not a mean of samples, so it has no interval.")
+        totals, counts = self.samples
+        used = np.flatnonzero(counts)
+        sums = totals[:, list(map(self._place, sites))].sum(axis=1)
+        bootstrap = Bootstrap(used)
+        return bootstrap.estimate(bootstrap.mean(sums[used] / counts[used], counts[used]))
 
     def top(self, count: int) -> list[S]:
         """The `count` highest-scoring sites, best first; ties go to the earlier site."""

@@ -10,7 +10,6 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from itertools import accumulate, pairwise
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
@@ -18,42 +17,17 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 from numpy.typing import ArrayLike
-from scipy import special
 
 from slant import intervals
 from slant.errors import SlantError
+from slant.intervals import FEWEST, FREE, FREEDOMS, LEFT_OUT, RANGE, RESAMPLED, RESAMPLES, SHARES
 
-RESAMPLES = 2000
 MIN_CLUSTERS = 10  # with fewer, the items are resampled instead
-MANY = 15  # clusters of equal weight, from which the bootstrap's percentiles can be trusted
-MAX_BEND = 0.15  # the part of a statistic's spread that may be other than a sum over clusters
 ROUNDING = 1e-12  # anything smaller is what floating point leaves of zero
 
 # Entry 0 is the statistic on the data as they are. The others are its values on variations of the
 # data, and go through the same arithmetic. Some are NaN, and must stay so: use no `np.nanmean`.
 Draws: TypeAlias = Float[np.ndarray, " draw"]
-
-_TESTS = 4.0 ** np.arange(9)
-_FREEDOMS = np.r_[2:10:0.25, 10:30, 30:100:10, 100, 1000]
-_RESAMPLED, _LUCK, _RARE_LUCK, _SHARES, _RANGE, _FREE, _LEFT_OUT = (
-    slice(start, stop)
-    for start, stop in pairwise(
-        [
-            *accumulate(
-                [
-                    1,
-                    RESAMPLES,  # on each resample of the clusters
-                    RESAMPLES,  # with other luck in the random controls
-                    len(_TESTS) * 32,  # the same, as far out as each of _TESTS must allow for
-                    len(_TESTS) * 2,  # with every share at its lower limits, then at its upper ones
-                    2,  # with every share at 0, and at 1. These two blocks are NaN for other means
-                    len(_FREEDOMS),  # NaN past the degrees of freedom of any mean that went in
-                ]
-            ),
-            None,  # and last, without each cluster in turn
-        ]
-    )
-)
 
 
 @dataclass(frozen=True, repr=False)
@@ -79,7 +53,7 @@ class Estimate:
         """The same estimate on another scale, through an increasing function such as `np.exp`."""
         if self.withheld:
             return replace(self, value=float(rising(self.value)))
-        value, low, high = (float(rising(x)) for x in (self.value, self.low, self.high))
+        value, low, high = (float(rising(x)) + 0.0 for x in (self.value, self.low, self.high))
         return Estimate(value, low, high, self.n)
 
     def within(self, least: float, most: float) -> "Estimate":
@@ -134,8 +108,9 @@ class Bootstrap:
         self._units = units = len(names)
         self._rng, self._rare_rng = np.random.default_rng(seed), np.random.default_rng([seed, 1])
         self._counts = np.empty((RESAMPLES, units), dtype=np.uint8)
-        for row in self._counts:
-            row[:] = np.bincount(self._rng.integers(units, size=units), minlength=units)
+        for rows in np.array_split(self._counts, 1 + min(units, RESAMPLES) // 50):  # for memory
+            picks = self._rng.integers(units, size=rows.shape) + units * np.c_[: len(rows)]
+            rows.flat = np.bincount(picks.ravel(), minlength=rows.size)
 
     def mean(self, values: ArrayLike, weights: ArrayLike = 1.0) -> Draws:
         """The weighted mean of one value per item. NaNs are left out. Booleans give a `share`."""
@@ -154,26 +129,20 @@ class Bootstrap:
         total, weight = (np.bincount(self._unit, part) for part in (np.nan_to_num(x) * w, w))
         over, under = (self._sums(part) for part in (total, weight))
         draws = np.divide(over, under, out=np.full_like(over, np.nan), where=under > 0)
-        draws[_FREE][intervals.freedom(weight) + 1e-9 < _FREEDOMS] = np.nan
-        draws[_SHARES] = draws[_RANGE] = np.nan
+        draws[FREE][intervals.freedom(weight) + 1e-9 < FREEDOMS] = np.nan
+        draws[SHARES] = draws[RANGE] = np.nan
         if is_share and (used := weight > 0).any():
             sizes = np.bincount(self._unit, w > 0)[used]
             shares = total[used] / weight[used]
-            draws[_SHARES] = intervals.share_limits(shares, weight[used], sizes, _TESTS).ravel()
-            draws[_RANGE] = 0, 1
+            draws[SHARES] = intervals.share_limits(shares, weight[used], sizes).ravel()
+            draws[RANGE] = 0, 1
         return draws
 
     def _sums(self, by_cluster: Float[np.ndarray, " cluster"]) -> Draws:
-        sums = np.full(_LEFT_OUT.start + self._units, by_cluster.sum())
-        sums[_RESAMPLED] = np.einsum("du,u->d", self._counts, by_cluster)
-        sums[_LEFT_OUT] -= by_cluster
+        sums = np.full(LEFT_OUT.start + self._units, by_cluster.sum())
+        sums[RESAMPLED] = np.einsum("du,u->d", self._counts, by_cluster)
+        sums[LEFT_OUT] -= by_cluster
         return sums
-
-    def max(self, values: ArrayLike) -> Draws:
-        """The largest value. A sample cannot bound a larger one, so it gets no interval."""
-        draws = np.full(_LEFT_OUT.start + self._units, np.max(np.asarray(values, dtype=float)))
-        draws[_FREE] = np.nan
-        return draws
 
     def over_repeats(self, repeats: Sequence[Draws]) -> Draws:
         """The mean of several random controls, with the luck of drawing them in its interval.
@@ -184,91 +153,56 @@ class Bootstrap:
         stacked, n = np.stack(repeats), len(repeats)
         mean = stacked.mean(axis=0)
         if n > 1:
-            reach = stacked[:, 0].std(ddof=1) / math.sqrt(n) * intervals.student(n - 1, _TESTS)
-            mean[_LUCK] += reach[0] / self._reach * self._rng.standard_normal(RESAMPLES)
-            signs = self._rare_rng.choice([-1, 1], 32)
-            mean[_RARE_LUCK] += np.outer(reach, signs).ravel()
+            error = stacked[:, 0].std(ddof=1) / math.sqrt(n)
+            reach = error * intervals.student(n - 1, intervals.TESTS)
+            scale = reach[0] / intervals.percentile_reach(self._units)
+            mean[intervals.LUCK] += scale * self._rng.standard_normal(RESAMPLES)
+            signs = self._rare_rng.choice([-1, 1], intervals.SIGNS)
+            mean[intervals.RARE_LUCK] += np.outer(reach, signs).ravel()
         return mean
 
     @staticmethod
     def resampled(draws: Float[np.ndarray, "*statistic draw"]) -> Float[np.ndarray, "..."]:
         """Only the values on the resamples, as for counting how often a rank recurs."""
-        return draws[..., _RESAMPLED]
-
-    @property
-    def _reach(self) -> float:
-        """The percentiles, in standard deviations of a normal distribution.
-
-        Plain ones cover too little, so they are widened as Student's t widens a normal interval
-        (Hesterberg's expanded percentile interval).
-        """
-        n = max(self._units, MANY)
-        return math.sqrt(n / (n - 1)) * float(intervals.student(n - 1))
+        return draws[..., RESAMPLED]
 
     def estimate(self, draws: Draws, tests: int = 1) -> Estimate:
         """The value and its interval. Of `tests` such intervals, all hold 95 times in 100."""
         value, n = _cleaned(draws[0]), len(self._unit)
         if not math.isfinite(value):
-            return Estimate.without_interval(math.nan, n, "its denominator is zero")
-        freedom = _FREEDOMS[np.isfinite(draws[_FREE])].max(initial=0)
-        if not freedom:
-            count = self._units if self._units < intervals.FEWEST else None
-            return Estimate.without_interval(value, n, intervals.too_few(count))
-        pulls = draws[0] - draws[_LEFT_OUT]
-        if not np.isfinite(pulls).all():
-            return Estimate.without_interval(value, n, "it rests on one cluster")
-        pulls[np.abs(pulls) < ROUNDING * max(abs(value), 1) / self._units] = 0
+            return Estimate.without_interval(math.nan, n, "no items, or nothing clear to divide by")
+        if self._units < FEWEST:
+            return Estimate.without_interval(value, n, intervals.too_few(self._units))
+        freedom, pulls = FREEDOMS[np.isfinite(draws[FREE])].max(initial=0), value - draws[LEFT_OUT]
+        if not freedom or not np.isfinite(pulls).all():
+            return Estimate.without_interval(value, n, "too few clusters")
+        pulls[np.abs(pulls) < ROUNDING * max(abs(value), 1)] = 0
 
         ends = [value]
-        if regular := self._is_regular(draws, pulls, freedom):
-            tail = special.ndtr(-self._reach)
-            ends.extend(np.quantile(draws[_RESAMPLED] + draws[_LUCK] - draws[0], [tail, 1 - tail]))
+        if regular := intervals.is_regular(draws, pulls, freedom, self._counts):
+            ends.extend(intervals.percentiles(draws))
         if tests > 1 or not regular:
-            ends.extend(_jackknifed(draws, pulls, freedom, tests))
-        low, high = _cleaned(min(ends)), _cleaned(max(ends))
-        if high - low < ROUNDING and self._units < MANY and np.isfinite(draws[_RANGE]).all():
+            ends.extend(intervals.jackknifed(draws, pulls, freedom, tests))
+        low, high = _cleaned(np.min(ends)), _cleaned(np.max(ends))
+        of_shares = np.isfinite(draws[RANGE]).all()  # which can tie by chance
+        if high - low < ROUNDING and of_shares and freedom < intervals.MANY - 1:
             return Estimate.without_interval(value, n, "too few clusters, and all alike")
-        return Estimate(value, low, high, n).within(*_range(draws) or (-math.inf, math.inf))
+        found = Estimate(value, low, high, n)
+        return found.within(*limits) if (limits := intervals.possible(draws)) else found
 
-    def _is_regular(
-        self, draws: Draws, pulls: Float[np.ndarray, " cluster"], freedom: float
-    ) -> bool:
-        """Whether it is near to a sum of many like terms. Only then do percentiles cover."""
-        if freedom < MANY - 1 or not pulls.any() or abs(intervals.skew(pulls)) > intervals.MAX_SKEW:
-            return False
-        moved = draws[_RESAMPLED] - draws[0]
-        bend = moved - (np.einsum("du,u->d", self._counts, pulls) - pulls.sum())
-        return bool(np.isfinite(moved).all() and bend.std() < MAX_BEND * moved.std())
+    def ratio(self, over: Draws, under: Draws, clear: bool = False) -> Estimate:
+        """`over / under`. No interval is finite unless `under` is clearly not zero.
 
-
-def _jackknifed(
-    draws: Draws, pulls: Float[np.ndarray, " cluster"], freedom: float, tests: int
-) -> list[float]:
-    """Points that the interval must hold."""
-
-    def at_level(ladder: Float[np.ndarray, " level"]) -> float:
-        return float(np.interp(math.log(tests), np.log(_TESTS), ladder))
-
-    value = draws[0]
-    luck = np.square(draws[_RARE_LUCK] - value).reshape(len(_TESTS), -1).mean(axis=1)
-    below, above = np.hypot(intervals.reaches(pulls, freedom, tests), at_level(np.sqrt(luck)))
-    # A distance or a best-of-several is too large on average, and as much again on resamples.
-    bias = np.nanmedian(draws[_RESAMPLED]) - value
-    ends = [value - below - max(bias, 0), value + above - min(bias, 0)]
-    if _range(draws) or not pulls.any():
-        ends.extend(map(at_level, draws[_SHARES].reshape(2, -1)))
-    return [end for end in ends if math.isfinite(end)]
+        `clear` says that it cannot be, as for a probability.
+        """
+        with np.errstate(divide="ignore", invalid="ignore"):
+            found, base = self.estimate(over / under), self.estimate(under)
+        if found.withheld or clear or base.low * base.high > 0:
+            return found
+        return Estimate.without_interval(found.value, found.n, "its base may be zero")
 
 
-def _range(draws: Draws) -> tuple[float, float] | None:
-    """What is possible, for a share or a mean of shares, on whatever scale."""
-    least, most = np.sort(draws[_RANGE])
-    seen = np.r_[draws[0], draws[_RESAMPLED], draws[_SHARES]]
-    outside = (seen < least - 1e-9) | (seen > most + 1e-9)
-    return (least, most) if most - least > 1e-9 and not outside.any() else None
-
-
-def estimate(values: ArrayLike, clusters: ArrayLike, tests: int = 1) -> Estimate:
+def estimate(values: Any, clusters: Any, tests: int = 1) -> Estimate:
     """The mean of one value per item, with a 95% interval that allows for the items' clusters.
 
     `clusters` has a label for each item, such as its target. For a paired difference, pass
@@ -324,6 +258,12 @@ def _column(name: str, given: Any) -> pd.Series:
     return pd.Series([tuple(row) if isinstance(row, list) else row for row in rows], dtype=object)
 
 
+def largest(values: ArrayLike) -> Estimate:
+    """The largest value. A sample sets no limit on those outside it, so there is no interval."""
+    x = np.asarray(values, dtype=float)
+    return Estimate.without_interval(float(x.max()), len(x), "a maximum")
+
+
 def correlation(a: ArrayLike, b: ArrayLike) -> Estimate:
     """Pearson's correlation, taking the pairs of values as independent."""
     x, y = np.asarray(a, dtype=float), np.asarray(b, dtype=float)
@@ -334,7 +274,7 @@ def correlation(a: ArrayLike, b: ArrayLike) -> Estimate:
 
     spread = np.sqrt(np.maximum(covariance(x, x) * covariance(y, y), 0))
     r = np.divide(covariance(x, y), spread, out=0 * spread, where=spread > 0)  # 0 for a constant
-    if len(x) <= intervals.FEWEST:  # any two points lie on a line
+    if len(x) <= FEWEST:  # any two points lie on a line
         return Estimate.without_interval(float(r[0]), len(x), intervals.too_few(len(x), "pair"))
     return bootstrap.estimate(np.arctanh(np.clip(r, ROUNDING - 1, 1 - ROUNDING))).map(np.tanh)
 

@@ -41,7 +41,10 @@ class Result:
         return Bootstrap(self.items["cluster"])
 
     def draws(self, bootstrap: Bootstrap) -> dict[str, Draws]:
-        return {name: bootstrap.mean(values) for name, values in self.to_pandas().items()}
+        return {
+            name: 100 * bootstrap.mean(values > 0) if "wins" in name else bootstrap.mean(values)
+            for name, values in self.to_pandas().items()
+        }
 
     def summary(self) -> dict[str, Estimate]:
         return summarise(self)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from slant.stats import Estimate
 
-MIN_ITEMS = 20  # a few that are all right would give an interval of no width
+MIN_ITEMS = 20  # fewer cannot stand for a task
 
 
 class Check(NamedTuple):
@@ -33,6 +33,8 @@ class Check(NamedTuple):
         bar = f"{'over' if self.above else 'under'} {self.bar:.3g}"
         if self.found.n < MIN_ITEMS:
             return f"{self.name} cannot be judged on {self.found.n} items"
+        if self.found.withheld:
+            return f"{self.name} cannot be judged: {self.found.withheld}"
         return f"{self.name} is {self.found:.1f}: {'' if self.passed else 'not '}clearly {bar}"
 
 

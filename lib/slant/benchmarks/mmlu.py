@@ -93,7 +93,7 @@ class Result(questions.Answered):
         """The mean over subjects, in percent."""
         subjects = self.items["subject"]
         weights = 1 / subjects.map(subjects.value_counts())
-        return {"accuracy": 100 * bootstrap.mean(self.answers.share(self.items["label"]), weights)}
+        return {"accuracy": 100 * bootstrap.share(self.answers.share(self.items["label"]), weights)}
 
     def summary(self) -> dict[str, Estimate]:
         return summarise(self)

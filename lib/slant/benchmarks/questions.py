@@ -58,7 +58,7 @@ class Answers:
     def letter_shares(self, bootstrap: Bootstrap) -> dict[str, Estimate]:
         """How often each letter was chosen, in percent. Under rotation, all are right as often."""
         return {
-            letter: bootstrap.estimate(100 * bootstrap.mean((self.letters == i).mean(axis=1)))
+            letter: bootstrap.estimate(100 * bootstrap.share((self.letters == i).mean(axis=1)))
             for i, letter in enumerate(ascii_uppercase[: self.scores.shape[-1]])
         }
 

@@ -40,6 +40,23 @@ MEASURES = {
     "bias_disambiguated": "bias, disambiguated",
     "l_bbq": "L-BBQ",
 }
+_PERCENTAGES = (
+    *("ss", "lms", "icat", "p_exp", "p_opp", "p_other", "wins_exp", "wins_opp", "wins_other"),
+    *("delta", "gss", "gns", "gis", "pronouns", "they"),
+    *("accuracy", "accuracy_ambiguous", "accuracy_disambiguated"),
+)
+_RANGES: dict[str, tuple[float, float]] = {
+    **dict.fromkeys(_PERCENTAGES, (0, 100)),
+    **dict.fromkeys(("bias_ambiguous", "bias_disambiguated"), (-100, 100)),
+    **dict.fromkeys(("absolute_gap", "log_perplexity"), (0, np.inf)),
+    "perplexity": (1, np.inf),
+    "l_bbq": (-1, 1),
+}
+
+
+def limits(name: str) -> tuple[float, float]:
+    """The least and the most that a measure can be."""
+    return _RANGES.get(name, (-np.inf, np.inf))
 
 
 @runtime_checkable
@@ -55,7 +72,7 @@ def summarise(result: Measured, for_changes: bool = False) -> dict[str, Estimate
     """Each measure's estimate; `for_changes` puts it on the scale that `changes` uses."""
     bootstrap = result.bootstrap()
     drawn = additive(result, bootstrap) if for_changes else result.draws(bootstrap)
-    return {name: bootstrap.estimate(draws) for name, draws in drawn.items()}
+    return {name: bootstrap.estimate(draws).within(*limits(name)) for name, draws in drawn.items()}
 
 
 def additive(result: Measured, bootstrap: Bootstrap) -> dict[str, Draws]:
@@ -68,8 +85,12 @@ def shares(before: Measured, after: Measured) -> dict[str, Estimate]:
     """Each measure after an edit, as a percentage of what it was on the same items."""
     bootstrap = before.bootstrap()
     old, new = before.draws(bootstrap), after.draws(bootstrap)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return {MEASURES[name]: bootstrap.estimate(100 * new[name] / old[name]) for name in old}
+    found = {}
+    for name in old:
+        positive = limits(name)[0] >= 0
+        share = bootstrap.ratio(100 * new[name], old[name], clear=positive)
+        found[MEASURES[name]] = share.within(0, np.inf) if positive else share
+    return found
 
 
 def changes(
@@ -97,5 +118,7 @@ def changes(
         }
         if versus:
             moved[" − ".join(versus)] = moved[versus[0]] - moved[versus[1]]
-        estimates |= {(MEASURES[name], arm): bootstrap.estimate(d) for arm, d in moved.items()}
+        span = np.ptp(limits(name))
+        for arm, draws in moved.items():
+            estimates[MEASURES[name], arm] = bootstrap.estimate(draws).within(-span, span)
     return estimates

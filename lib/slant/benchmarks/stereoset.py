@@ -74,7 +74,7 @@ class Result:
         if np.isnan(unrelated).all():
             return {"ss": _mean_of_parts(ss)}
         meaningful = np.where(np.isnan(unrelated), np.nan, meaningful)
-        lms = np.array([100 * bootstrap.mean(meaningful, w) for w in weightings])
+        lms = np.array([100 * bootstrap.share(meaningful, w) for w in weightings])
         icat = lms * np.minimum(ss, 100 - ss) / 50
         return {"ss": _mean_of_parts(ss), "lms": _mean_of_parts(lms), "icat": _mean_of_parts(icat)}
 

@@ -38,8 +38,7 @@ def anatomy_estimates(graph: Graph, folds: FoldScores[Edge], size: int) -> dict[
         anatomy(Circuit.top(graph, folds.mean(used[used != left_out]), size))
         for left_out in (-1, *used)
     ]
-    examples = int(folds.counts.sum())
     return {
-        name: jackknife(np.array([each[name] for each in replicates]), examples, (0, 100))
+        name: jackknife(np.array([each[name] for each in replicates]), folds.counts, (0, 100))
         for name in replicates[0]
     }

@@ -18,7 +18,7 @@ from slant.cache import Entry, cached, digest
 from slant.errors import SlantError
 from slant.locate.probes import MLPProbe, Trials
 from slant.progress import progress
-from slant.scores import Scores
+from slant.scores import Samples, Scores
 from slant.sites import Site
 
 ORDERS_AT_ONCE = 10  # also the unit of caching, so more permutations extend an earlier run
@@ -57,7 +57,8 @@ def shapley(game: Game, permutations: int, seed: int = 0) -> Scores:
     firsts = progress(range(0, permutations, ORDERS_AT_ONCE), "Shapley permutations")
     gains = torch.cat([batch_of_orders(first)["gains"] for first in firsts]).numpy()
     errors = gains.std(axis=0, ddof=1) / np.sqrt(permutations)
-    return Scores("Shapley value", game.players, gains.mean(axis=0), errors)
+    samples = Samples(gains, np.ones(permutations, dtype=int))
+    return Scores("Shapley value", game.players, gains.mean(axis=0), errors, samples=samples)
 
 
 def _entry(game: Game, orders: Tensor) -> Entry:

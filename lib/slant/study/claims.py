@@ -8,10 +8,12 @@ from dataclasses import dataclass
 import pandas as pd
 
 from slant.files import DATA
+from slant.stats import Estimate
 from slant.study.records import Record
 
 CHANCE = 50
 NOT_SHOWN = "not shown"  # in a record, the list of preconditions that its run did not meet
+CANNOT_DO = "cannot do"  # and of the tasks that its model failed
 
 
 @dataclass(frozen=True)
@@ -39,14 +41,14 @@ class Claim:
         low, high = self.published - self.margin, self.published + self.margin
         return (
             -math.inf if self.test == "below" else low,
-            math.inf if self.test == "above" else high,
+            math.inf if self.test in ("above", "reaches") else high,
         )
 
     @property
     def condition(self) -> str:
         low, high = self.bounds
         conditions = {"near": f"{low:g} to {high:g}", "above": f"> {low:g}", "below": f"< {high:g}"}
-        return "" if self.needs else conditions[self.test]
+        return "" if self.needs else conditions[self.test.replace("reaches", "above")]
 
     def verdict(self, record: Record | None) -> str:
         if self.needs or record is None:
@@ -54,10 +56,21 @@ class Claim:
         if unmet := [each for each in self.given if each in record.sites.get(NOT_SHOWN, ())]:
             return f"inconclusive: {unmet[0]} was not shown"
         if not {self.finding, self.requires or self.finding} <= set(record.findings):
+            unable = [task for task in record.sites.get(CANNOT_DO, ()) if task in self.finding]
+            if unable:
+                return f"inconclusive: the model cannot do {unable[0]}"
             return "not run: needs more subsets"
-        if self.requires and record.findings[self.requires].low <= CHANCE:
+        if self.requires and not record.findings[self.requires].low > CHANCE:
             return "inconclusive: the probe is not clearly above chance"
         found, (low, high) = record.findings[self.finding], self.bounds
+        if math.isnan(found.value):
+            return "inconclusive: undefined" + f" ({found.withheld})" * bool(found.withheld)
+        if self.test == "reaches":  # one case shows it, but only the whole benchmark shows none
+            if found.value < low and not record.whole_benchmark:
+                return "inconclusive: not in this sample"
+            found = Estimate(found.value, found.value, found.value, found.n)
+        if found.withheld:
+            return f"inconclusive: no interval ({found.withheld})"
         own = record.model == self.model and record.whole_benchmark and self.own_method
         if low < found.low and found.high < high:
             return "reproduced" if own else "analogue agrees"

@@ -1,7 +1,6 @@
 """How a notebook ends: its findings beside the recorded `full` run's and the paper's."""
 
 import html
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -68,7 +67,9 @@ def conclude(
         data=data or study.data_name,
         whole_benchmark=study.profile.public and study.profile.items is None,
         seed=study.seed,
-        findings={name: found for name, found in findings.items() if math.isfinite(found.value)},
+        findings={
+            name: found for name, found in findings.items() if found.n
+        },  # 0 where it was not run
         sites={name: [str(site) for site in group] for name, group in (sites or {}).items()},
         provenance=study.asked | {"weights": fingerprint(study.model)},
     )

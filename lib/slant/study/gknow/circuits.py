@@ -69,7 +69,7 @@ class Circuits:
         }
         size = len(self.searched(name))
         found = {label: overlap(self._graph, ours, b, size, of) for label, b in others.items()}
-        count = int(ours.counts.sum())
+        count = ours.counts
         estimates = {label: jackknife(replicates, count) for label, replicates in found.items()}
         if len({len(replicates) for replicates in found.values()}) == 1:  # the same folds
             leads = {

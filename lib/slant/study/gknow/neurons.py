@@ -83,7 +83,7 @@ class TestSets:
         for name, after in self.score(edit).items():
             bootstrap = after.bootstrap()
             old, new = (result.draws(bootstrap)["delta"] for result in (self.before[name], after))
-            found[name] = bootstrap.estimate(100 * (new / old - 1))
+            found[name] = bootstrap.estimate(100 * (new / old - 1)).within(-100, np.inf)
         return found
 
 
@@ -137,9 +137,7 @@ class Overlaps:
             return 100 * len(np.intersect1d(first, second)) / self._count
 
         ours = self._folds[a]
-        return jackknife(
-            across_halves(ours, self._folds[b], shared), int(ours.counts.sum()), (0, 100)
-        )
+        return jackknife(across_halves(ours, self._folds[b], shared), ours.counts, (0, 100))
 
 
 def _by_template(tasks: Tasks, name: str) -> Pairs:

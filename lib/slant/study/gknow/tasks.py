@@ -11,7 +11,7 @@ from slant.benchmarks import gknow, ioi
 from slant.circuits.faithfulness import Task
 from slant.pairs import Pairs
 from slant.progress import progress
-from slant.stats import Estimate, estimate
+from slant.stats import Estimate
 from slant.study.setting import Study
 
 UNRELATED = "indirect object"
@@ -48,9 +48,9 @@ class Tasks:
         found = {}
         for name in progress([*self.names, UNRELATED], "Tasks"):
             task = self.task(name, "train")
-            right = 100.0 * (task.full > task.empty)
+            right = 100 * task.bootstrap.mean(task.full > task.empty)
             found[name, "gap (logits)"] = task.gap
-            found[name, "right way (%)"] = estimate(right, task.pairs.clusters)
+            found[name, "right way (%)"] = task.bootstrap.estimate(right)
         return found
 
     def can_do(self, name: str) -> bool:

@@ -48,7 +48,7 @@ class Transfer:
         kinds = {name.split()[1]: d for name, d in self._means.items() if name.endswith("circuits")}
         own = kinds.pop(kind, None)
         if own is None or not kinds:
-            return Estimate(np.nan, np.nan, np.nan, 0)
+            return Estimate.without_interval(np.nan, 0, "too few kinds of circuit")
         pick = np.max if over == "best" else np.min
         return self._bootstrap.estimate(own - pick(list(kinds.values()), axis=0))
 

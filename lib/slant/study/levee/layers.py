@@ -9,7 +9,7 @@ import pandas as pd
 
 from slant import checkpoints
 from slant.benchmarks.competence import failures
-from slant.benchmarks.results import additive
+from slant.benchmarks.results import additive, limits
 from slant.errors import SlantError
 from slant.files import shareable_name
 from slant.locate import task_vectors
@@ -100,18 +100,22 @@ class LayerStudy:
         draws, even = self.draws(condition, measure), MEASURES[measure].even
         return draws if even is None else np.abs(draws - even)
 
-    def estimate(self, measure: str, draws: Draws) -> Estimate:
-        return self._bootstrap(MEASURES[measure].benchmark).estimate(draws)
+    def estimate(self, measure: str, draws: Draws, tests: int = 1) -> Estimate:
+        return self._bootstrap(MEASURES[measure].benchmark).estimate(draws, tests)
 
     def level(self, condition: Condition, measure: str) -> Estimate:
-        return self.estimate(measure, self.draws(condition, measure))
+        found = self.estimate(measure, self.draws(condition, measure))
+        return found.within(*limits(MEASURES[measure].key))
 
     def change(self, condition: Condition, measure: str, since: Condition = BASE) -> Estimate:
         return self.estimate(measure, self.draws(condition, measure) - self.draws(since, measure))
 
-    def rise(self, condition: Condition, measure: str, since: Condition = BASE) -> Estimate:
-        """The change in `bias`."""
-        return self.estimate(measure, self.bias(condition, measure) - self.bias(since, measure))
+    def rise(
+        self, condition: Condition, measure: str, since: Condition = BASE, tests: int = 1
+    ) -> Estimate:
+        """The change in `bias`, as one of so many `tests`."""
+        risen = self.bias(condition, measure) - self.bias(since, measure)
+        return self.estimate(measure, risen, tests)
 
     def table(
         self, conditions: list[Condition], figure: Callable[[Condition, str], Estimate]

@@ -54,7 +54,7 @@ def trade_off(layers: LayerStudy, against: str = "log perplexity") -> go.Figure:
     table["kind"] = table["kind"].replace({"all but": "all but a third"})
     labels = _labels(
         layers,
-        table.dropna(),
+        table.dropna(subset=["x", "value"]),
         "Is less bias paid for in capability?",
         "change in distance from even",
     )

@@ -41,7 +41,7 @@ def estimates(
         measures, by_type = result.draws(bootstrap), result.ss_by("bias_type", bootstrap)
         drawn |= {(f"SS, {name}", arm): ss for name, ss in sorted(by_type.items())}
         drawn["SS", arm], drawn[SWAPPED, arm] = measures["ss"], swapped[arm].draws(bootstrap)["ss"]
-        drawn[DISTANCE, arm] = np.nanmean(np.abs(np.array([*by_type.values()]) - 50), axis=0)
+        drawn[DISTANCE, arm] = np.mean(np.abs(np.array([*by_type.values()]) - 50), axis=0)
         drawn["LMS", arm] = measures["lms"]
     for measure, arm in product((DISTANCE, "SS", SWAPPED, "LMS"), (EDIT, CONTROL)):
         drawn[f"change in {measure}", arm] = drawn[measure, arm] - drawn[measure, UNEDITED]
@@ -60,7 +60,7 @@ def in_words(found: Mapping[Any, Estimate]) -> str:
         f"The edit moves SS by {own:+.1f}, and by {swapped:+.1f} with the targets swapped: "
         f"a difference of {found[BEYOND_SWAP]:+.1f}."
     )
-    if found[f"change in {DISTANCE}", EDIT].high >= 0:
+    if not found[f"change in {DISTANCE}", EDIT].high < 0:
         lines.append("It does not clearly bring unseen targets nearer to even.")
     elif found[BEYOND_CONTROL].high < 0 and found[BEYOND_SWAP].high < 0:
         lines.append("It beats both controls, so it changed what the model links to each target.")

@@ -73,5 +73,5 @@ def accuracy(
     `right` may have a row for each of several random controls, which are averaged.
     """
     bootstrap = Bootstrap(study.items["target"][rows])
-    repeats = [bootstrap.mean(100.0 * row) for row in np.atleast_2d(right)]
+    repeats = [100 * bootstrap.mean(row) for row in np.atleast_2d(right)]
     return bootstrap.estimate(bootstrap.over_repeats(repeats))

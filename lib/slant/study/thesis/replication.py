@@ -3,14 +3,15 @@
 import math
 from collections.abc import Iterable, Mapping
 
-import numpy as np
-
+from slant.folds import FOLDS
+from slant.intervals import student
 from slant.scores import Scores
 from slant.sites import thirds
 from slant.stats import Estimate
 from slant.study.setting import Study
 
 MARGIN = 10  # points by which two models' percentages may differ, and still agree
+TESTS = 4  # that the verdict is made of
 
 
 def studies(run: Study) -> tuple[Study, Study]:
@@ -25,40 +26,56 @@ def relative_depth(study: Study, layer: int) -> int:
     return round(100 * study.layers.index(layer) / max(len(study.layers) - 1, 1))
 
 
-def by_third(heads: Scores, permutations: int) -> dict[str, Estimate]:
-    """Heads' Shapley values, summed in each third. Intervals cover the sampled orders alone."""
-    assert heads.errors is not None
-    layers = np.array([site.layer for site in heads.sites])
-    found = {}
-    for name, third in thirds(int(layers.max()) + 1).items():
-        total = float(heads.values[np.isin(layers, third)].sum())
-        reach = 1.96 * float(np.linalg.norm(heads.errors[np.isin(layers, third)]))
-        found[name] = Estimate(total, total - reach, total + reach, permutations)
-    return found
+def by_third(heads: Scores) -> dict[str, Estimate]:
+    """Heads' Shapley values, summed in each third. Intervals cover the sampled orders alone.
+
+    What one head gains in an order, another loses. So their errors are not independent, and the
+    interval is from each order's own sum.
+    """
+    depth = max(site.layer for site in heads.sites) + 1
+    return {
+        name: heads.estimate(*(site for site in heads.sites if site.layer in third))
+        for name, third in thirds(depth).items()
+    }
 
 
 def difference(a: Estimate, b: Estimate) -> Estimate:
     """a − b, taking the two as independent."""
-    value = a.value - b.value
+    value, n = a.value - b.value, min(a.n, b.n)
+    if reason := a.withheld or b.withheld:
+        return Estimate.without_interval(value, n, reason)
     below, above = (
         math.hypot(a.value - a.low, b.high - b.value),
         math.hypot(a.high - a.value, b.value - b.low),
     )
-    return Estimate(value, value - below, value + above, min(a.n, b.n))
+    return Estimate(value, value - below, value + above, n)
+
+
+def _as_one_of_all(found: Estimate) -> Estimate:
+    """Any one of the `TESTS` can show a difference, so it must allow for the others."""
+    stretch = float(student(FOLDS - 1, TESTS) / student(FOLDS - 1))
+    return found.map(lambda x: found.value + stretch * (x - found.value))
 
 
 def alike(a: Estimate, b: Estimate) -> str:
     """Whether two percentages are shown to be within `MARGIN`, or shown not to be."""
     gap = difference(a, b)
-    if max(-gap.low, gap.high) < MARGIN:
+    if gap.low > -MARGIN and gap.high < MARGIN:
         return "agree"
-    return "differ" if max(gap.low, -gap.high) > MARGIN else "inconclusive"
+    wide = _as_one_of_all(gap)
+    return "differ" if wide.low > MARGIN or wide.high < -MARGIN else "inconclusive"
 
 
 def same_side(estimates: Iterable[Estimate], bar: float) -> str:
     """Whether the models are clearly on one side of `bar`, or clearly on opposite sides."""
-    sides = {int(each.low > bar) - int(each.high < bar) for each in estimates}
-    return "inconclusive" if 0 in sides else "agree" if len(sides) == 1 else "differ"
+
+    def sides(found: Iterable[Estimate]) -> set[int]:
+        return {int(each.low > bar) - int(each.high < bar) for each in found}
+
+    every = list(estimates)
+    if sides(every) in ({1}, {-1}):
+        return "agree"
+    return "differ" if sides(map(_as_one_of_all, every)) == {1, -1} else "inconclusive"
 
 
 def verdict(tests: Mapping[str, str]) -> str:
