@@ -3,12 +3,12 @@
 import re
 import shlex
 import socket
-import subprocess
 import sys
 import threading
 from contextlib import ExitStack
 from pathlib import Path
 
+import psutil
 import pytest
 
 from slant import SlantError, jobs
@@ -82,14 +82,19 @@ def test_the_manuals_commands_give_workers_that_do_a_sweep(gpt2, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = str(spare.getsockname()[1])
     manual = (ROOT / "docs" / "running.md").read_text(encoding="utf-8").replace("8786", port)
+    started = []
     with ExitStack() as stack:
         for command in re.findall(r"^\.venv/bin/(dask .*) &$", manual, re.MULTILINE):
             program, *arguments = shlex.split(command)
-            process = subprocess.Popen([Path(sys.executable).with_name(program), *arguments])
-            stack.enter_context(process)
+            process = psutil.Popen([Path(sys.executable).with_name(program), *arguments])
+            started.append(stack.enter_context(process))
             stack.callback(process.terminate)
         monkeypatch.setenv("SLANT_SCHEDULER", address := f"tcp://127.0.0.1:{port}")
         assert jobs.run(gpt2, [lambda model: model.cfg.n_layers], "Jobs") == [gpt2.cfg.n_layers]
         with jobs.connect(address) as client:
             workers = client.scheduler_info()["workers"].values()
+            assert not client.run_on_scheduler(lambda: "torch" in sys.modules)
         assert not any(worker["memory_limit"] for worker in workers)
+        family = [each for first in started for each in (first, *first.children(recursive=True))]
+        ports = [c for each in family for c in each.net_connections() if c.status == "LISTEN"]
+        assert {each.laddr.ip for each in ports} == {"127.0.0.1"}

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import os
+import pickle
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -55,7 +56,7 @@ def run(model: Model, jobs: Sequence[Callable[[Model], T]], label: str) -> list[
     which = name, str(next(model.parameters()).dtype).removeprefix("torch."), _weights(model)
     with connect(address) as client:
         # If a worker dies, Dask gives its jobs to another.
-        futures = [client.submit(_work, job, *which, pure=False) for job in jobs]
+        futures = [_submit(client, functools.partial(_work, job, *which)) for job in jobs]
         return [_result(client, future) for future in progress(futures, label)]
 
 
@@ -84,6 +85,13 @@ def connect(address: str) -> Any:
     return client
 
 
+def _submit(client: Any, work: Callable[[], Any]) -> Any:
+    """Sealed, or the scheduler would import PyTorch to read it, and drop its clients meanwhile."""
+    from distributed.protocol.pickle import dumps
+
+    return client.submit(lambda sealed: pickle.loads(sealed)(), dumps(work), pure=False)
+
+
 def _result(client: Any, future: Any) -> Any:
     """Left to itself, Dask waits for ever for a worker to join, or for a paused one to go on."""
     from distributed import KilledWorker
@@ -96,10 +104,9 @@ def _result(client: Any, future: Any) -> Any:
     while not future.done():
         with suppress(TimeoutError):
             future.exception(timeout=WAIT / 30)
-        with suppress(OSError, RuntimeError):  # a scheduler that has gone cancels the future
-            if future.done() or _has_workers(client):
-                last_seen = time.monotonic()
-        if time.monotonic() - last_seen > WAIT and not future.done():
+        if future.done() or _has_workers(client):
+            last_seen = time.monotonic()
+        elif time.monotonic() - last_seen > WAIT:
             raise SlantError(f"No Dask worker is left: all have died or paused. {advice}")
     if future.cancelled():
         raise SlantError("The Dask scheduler has gone. Start it again, and repeat the command.")
@@ -109,12 +116,10 @@ def _result(client: Any, future: Any) -> Any:
 
 
 def _has_workers(client: Any) -> bool:
-    """A paused one counts until its job ends. A lambda travels whole, so needs no slant there."""
-    return client.run_on_scheduler(
-        lambda dask_scheduler: any(
-            worker in dask_scheduler.running or bool(worker.executing)
-            for worker in dask_scheduler.workers.values()
-        )
+    """One that Dask has paused for its memory counts until its job ends."""
+    return any(
+        worker["status"] == "running" or worker["metrics"]["task_counts"].get("executing")
+        for worker in client.scheduler_info(n_workers=-1)["workers"].values()
     )
 
 
