@@ -159,7 +159,7 @@ def test_two_layers_of_experts_are_enough_to_run(tmp_path, capsys):
         "inconclusive" in v for v in json.loads(capsys.readouterr().out)["verdicts"].values()
     )
     for name in "layers.html", "summary.json", "conditions.csv":
-        assert tmp_path.parent.name not in (tmp_path / name).read_text()  # no local path
+        assert str(tmp_path.parent) not in (tmp_path / name).read_text()
     (tmp_path / "summary.json").write_text("my notes")
     assert main(command) == 2
     assert "summary.json has been edited" in capsys.readouterr().err

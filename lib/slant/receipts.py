@@ -23,7 +23,7 @@ def fingerprint(content: Path | bytes) -> str:
     if isinstance(content, bytes):
         return xxhash.xxh3_128_hexdigest(content)
     with content.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
 def encode(**fields: Any) -> bytes:
