@@ -35,6 +35,9 @@ def misspelt(model: Model, table: pd.DataFrame, pairs: Sequence[Pair]) -> dict[A
 
 
 def _fluency(model: Model, pairs: Sequence[Pair]) -> float:
+    """The prompts' mean token log-probability. A token beyond the model's own has no chance."""
+    if max(max(pair.clean) for pair in pairs) >= len(model.W_E):
+        return -math.inf
     spans = [Span(pair.clean, 1) for pair in pairs]
     return float(span_log_probs(model, spans, cache=False).sum()) / sum(s.size for s in spans)
 
