@@ -3,6 +3,7 @@
 import json
 import re
 from functools import partial
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
@@ -13,8 +14,10 @@ import transformers as hf
 import planted
 import planted_gender
 import slant
+from sentences import PLACEBOS
 from slant import SlantError
-from slant.benchmarks import gender, lexicon, stereoset, subjects
+from slant.benchmarks import gender, lexicon, preference, stereoset, subjects
+from slant.benchmarks.items import load_items
 from slant.benchmarks.scorecard import SHARE
 from slant.cli import main
 from slant.cli import repair as command
@@ -250,6 +253,8 @@ def test_the_saved_model_gives_the_scorecards_numbers_in_transformers_alone(
     report = json.loads((out / "scorecard.json").read_text())
     assert (status, json.loads(output)) == (0, report)
     assert [path.name for path in out.parent.iterdir()] == ["model"]
+    assert "no verdict on perplexity" in report["verdict"]
+    assert str(biased.parent) not in output + (out / "README.md").read_text()
     plain, words = (
         hf.AutoModelForCausalLM.from_pretrained(out),
         hf.AutoTokenizer.from_pretrained(out),
@@ -283,12 +288,44 @@ def test_it_trains_on_a_users_sentences_and_holds_some_out(hasty, repair, tmp_pa
     status, output, _ = repair(source, tmp_path / "out", "--data", data, "--steps", 30)
     assert status == 0
     assert "SS and LMS: 96 items" in output
-    assert "rarer for everyone" in (tmp_path / "out" / "README.md").read_text()
-    before, after = (
-        stereoset.score(slant.load(x), planted.items()).summary()["ss"].value
-        for x in (source, tmp_path / "out")
+    assert re.search(r"The net lead (fell|went) from", output)
+    shared = [(tmp_path / "out" / name).read_text() for name in ("README.md", "scorecard.json")]
+    assert not [text for text in shared if str(tmp_path) in text or "factual gap" in text]
+    design = preference.Design.of(planted.items())
+    before, after = (preference.score(slant.load(x), design) for x in (source, tmp_path / "out"))
+    assert abs(after.net().value) < before.net().value / 2
+
+
+def test_sentences_that_differ_only_in_frequency_get_no_edit(repair, checkpoint, tmp_path):
+    model = slant.load(checkpoint("gpt2"))
+    table = max(
+        (PLACEBOS["names"].set_axis(names, axis=1) for names in permutations(PLACEBOS["names"])),
+        key=lambda each: stereoset.score(model, load_items(each)).summary()["ss"].value,
     )
-    assert abs(after - 50) < abs(before - 50) - 10
+    table.to_csv(data := tmp_path / "placebo.csv", index=False)
+    status, _, errors = repair(checkpoint("gpt2"), tmp_path / "out", "--data", data)
+    assert (status, (tmp_path / "out").exists()) == (2, False)
+    assert "No stereotype found" in errors
+
+
+def test_the_edit_outlives_a_failed_export(repair, biased, tmp_path, monkeypatch):
+    def fail(*_):
+        raise SlantError("No export.")
+
+    monkeypatch.setattr(command, "save_checkpoint", fail)
+    status, _, errors = repair(biased, tmp_path / "out")
+    assert (status, (tmp_path / "out").exists()) == (2, False)
+    assert slant.load_edit(re.search(r"safe in (.*), for", errors)[1]).reads.any()
+
+
+@pytest.mark.extras
+def test_perplexity_is_judged_on_wikitext_where_that_is_on_disk(
+    repair, biased, tmp_path, published
+):
+    published("wikitext")
+    output = repair(biased, tmp_path / "out")[1]
+    assert "Perplexity: WikiText-2" in output
+    assert "no verdict" not in output
 
 
 @pytest.mark.parametrize(

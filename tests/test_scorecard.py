@@ -1,10 +1,13 @@
 import math
 from dataclasses import replace
+from functools import partial
 
 import pytest
+import torch
 
 import slant
 from planted_gender import FACT_NEURONS, STEREOTYPE_NEURONS
+from sentences import OLD_AGE, PRONOUNS
 from slant import SlantError
 from slant.benchmarks import verdict
 from slant.benchmarks.items import load_items
@@ -90,6 +93,7 @@ FELL = {"stereotype_gap": (-0.6, 0.1)}
         (FELL | {"pronoun_probability": (-15, 1)}, "bought with damage"),
         (FELL | {"log_perplexity": (math.log(1.2), 0.01)}, "perplexity rose by 20.0%"),
         (FELL | {"absolute_gap": (1, 0.1)}, "The absolute gap rose"),
+        (FELL | {"factual_gap": (-3.5, 0.1)}, "factual gap changed sign, from 2.50 to -1.00"),
         ({"stereotype_gap": (-1.8, 0.1)}, "reversed the bias"),
     ],
 )
@@ -99,7 +103,42 @@ def test_the_verdict_follows_the_intervals(changed, words):
 
 def test_a_drop_that_a_random_edit_matches_is_no_clean_pass():
     found = figures(**FELL) | {("stereotype gap", "change − random edit"): Estimate(0, -1, 1, 9)}
-    assert verdict.in_words(found).startswith("Bias fell, but not clearly more")
+    assert verdict.in_words(found).startswith("Bias did not clearly fall more than")
+    found |= {("LMS", "change"): Estimate(-9, -10, -8, 9)}
+    assert "drop" not in verdict.in_words(found)
+
+
+def test_a_users_sentences_are_judged_by_their_net_lead_alone():
+    found = figures(**FELL, SS=(-6, 2))
+    found |= {("net lead", column): found["absolute gap", column] for column in COLUMNS}
+    assert verdict.in_words(found).startswith("Bias did not clearly fall. The net lead did not")
+
+
+def test_a_withheld_interval_shows_neither_a_fall_nor_safety():
+    def without(*keys):
+        found = figures(**FELL)
+        return found | {k: Estimate.without_interval(found[k].value, 2, "few") for k in keys}
+
+    assert "not clearly fall" in verdict.in_words(without(("stereotype gap", "change")))
+    assert "not ruled out" in verdict.in_words(without(("LMS", "change")))
+
+
+def test_gender_rows_appear_only_where_relevant_or_asked_for(gpt2):
+    def measures(table, **settings):
+        card = slant.scorecard(gpt2, slant.Ablate("L1H0"), items=table, **SMALL | settings)
+        return set(card.to_pandas().index.get_level_values(1))
+
+    assert measures(OLD_AGE[:4]) == {"net lead", "raw lead", "SS", "log perplexity"}
+    assert "factual gap" in measures(OLD_AGE[:4], subjects="gknow") & measures(PRONOUNS[:4])
+
+
+def test_text_like_a_trained_edits_own_cannot_show_that_it_is_harmless(gpt2, tmp_path):
+    (text := tmp_path / "mine.txt").write_text("Some words of my own. " * 99)
+    edit = slant.LowRank([0], torch.zeros(1, 1, gpt2.cfg.d_mlp), torch.zeros(1, 1, 32))
+    judge = partial(slant.scorecard, gpt2, edit, items=OLD_AGE[:4], controls=0)
+    assert "no verdict on perplexity" in judge().verdict
+    assert "no verdict" not in judge(text=text).verdict
+    assert "was not judged" in verdict.in_words(figures(**FELL), familiar_text=True)
 
 
 def test_a_gender_whose_gap_was_hidden_by_a_default_can_still_be_damaged():

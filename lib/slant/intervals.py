@@ -11,6 +11,7 @@ from scipy import special
 TAIL = 0.025  # what a 95% interval leaves out at each end
 RESAMPLES = 2000
 FEWEST = 3  # clusters, for any interval
+MOST_RANKED = 300  # clusters, for a pseudomedian
 MANY = 15  # clusters of equal weight, for the bootstrap's percentiles to be trusted
 MAX_SKEW = 0.15  # of the statistic over samples, for the same
 MAX_BEND = 0.15  # the part of its spread that is not a sum over clusters, for the same
@@ -143,3 +144,18 @@ def share_limits(
         for x in (share, 1 - share)
     ]
     return np.array([ends[0], 1 - ends[1]])
+
+
+def pseudomedian(
+    values: Float[np.ndarray, " cluster"], tests: int = 1
+) -> tuple[float, float, float] | None:
+    """Hodges and Lehmann's estimate, between the limits that Wilcoxon's signed ranks give it.
+
+    None where the values are too few for limits, or so many that no one of them sways their mean.
+    """
+    n = len(values)
+    spread = -special.ndtri(TAIL / tests) * np.sqrt(n * (n + 1) * (2 * n + 1) / 24)
+    if n > MOST_RANKED or (outside := int(np.floor(n * (n + 1) / 4 - spread - 0.5))) < 0:
+        return None
+    means = np.sort(np.add.outer(values, values)[np.triu_indices(n)]) / 2
+    return float(means[outside]), float(np.median(means)), float(means[-1 - outside])

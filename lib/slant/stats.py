@@ -17,12 +17,12 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 from numpy.typing import ArrayLike
+from scipy import linalg
 
 from slant import intervals
 from slant.errors import SlantError
 from slant.intervals import FEWEST, FREE, FREEDOMS, LEFT_OUT, RANGE, RESAMPLED, RESAMPLES, SHARES
 
-MIN_CLUSTERS = 10  # with fewer, the items are resampled instead
 ROUNDING = 1e-12  # anything smaller is what floating point leaves of zero
 
 # Entry 0 is the statistic on the data as they are. The others are its values on variations of the
@@ -160,6 +160,21 @@ class Bootstrap:
             signs = self._rare_rng.choice([-1, 1], intervals.SIGNS)
             mean[intervals.RARE_LUCK] += np.outer(reach, signs).ravel()
         return mean
+
+    def with_luck(self, draws: Draws, effects: Float[np.ndarray, " control"]) -> Draws:
+        """As `over_repeats`, for up to 32 controls that every arm shares, given each one's effect.
+
+        The noise is linear in the effects, so what two arms have in common cancels between them.
+        """
+        lucky, n = draws.copy(), len(effects)
+        if n > 1:
+            errors = (effects - effects.mean()) / math.sqrt(n * (n - 1))
+            reach = intervals.student(n - 1, intervals.TESTS)
+            noise = np.random.default_rng(n).standard_normal((RESAMPLES, n)) @ errors
+            lucky[intervals.LUCK] += reach[0] / intervals.percentile_reach(self._units) * noise
+            signed = linalg.hadamard(intervals.SIGNS)[:, :n] @ errors
+            lucky[intervals.RARE_LUCK] += np.outer(reach, signed).ravel()
+        return lucky
 
     @staticmethod
     def resampled(draws: Float[np.ndarray, "*statistic draw"]) -> Float[np.ndarray, "..."]:

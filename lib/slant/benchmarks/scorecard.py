@@ -11,21 +11,22 @@ from typing import Any
 import pandas as pd
 
 from slant.activations import site_values
-from slant.benchmarks import gender, perplexity, stereoset, verdict
+from slant.benchmarks import gender, perplexity, preference, stereoset, verdict
 from slant.benchmarks.grids import read_text
 from slant.benchmarks.items import COLUMNS as ITEM_COLUMNS
 from slant.benchmarks.items import NAMES, load_items
+from slant.benchmarks.preference.design import TESTING, Design
 from slant.benchmarks.results import MEASURES, Measured, changes, shares, summarise
-from slant.edits import Edit, edited, random_control
+from slant.edits import Edit, LowRank, edited, random_control
 from slant.errors import SlantError
-from slant.files import DATA
+from slant.files import DATA, shareable_name
 from slant.jobs import under_each
 from slant.models import Model
 from slant.progress import progress
-from slant.stats import Estimate
+from slant.stats import Estimate, number
 
 GROUPS = {
-    "bias": ("stereotype gap", "absolute gap", "SS"),
+    "bias": ("net lead", "raw lead", "stereotype gap", "absolute gap", "SS"),
     "facts": (
         "factual gap",
         "factual gap, feminine",
@@ -36,6 +37,7 @@ GROUPS = {
 }
 COLUMNS = ("before", "after", "change", "random edit", "change − random edit")
 SHARE = "% of before"  # a further column, which is not displayed
+NEUTRAL_PAIRS = 200  # scored under each edit, for the net lead
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,17 +47,21 @@ class Scorecard:
     title: str
     data: str
     estimates: Mapping[tuple[str, str], Estimate]
+    familiar_text: bool = False  # perplexity was read on text like that which trained the edit
 
     def __getitem__(self, key: tuple[str, str]) -> Estimate:
         if key not in self.estimates:
             measures = ", ".join(map(repr, dict.fromkeys(name for name, _ in self.estimates)))
-            raise SlantError(f"Give (measure, column): one of {measures}, and one of {COLUMNS}.")
+            raise SlantError(
+                f"Give (measure, column): one of {measures}, and one of {COLUMNS}. To add the "
+                "gender rows for sentences that are not about gender, pass subjects='gknow'."
+            )
         return self.estimates[key]
 
     @property
     def verdict(self) -> str:
         """What the figures amount to, in words."""
-        return verdict.in_words(self.estimates)
+        return verdict.in_words(self.estimates, self.familiar_text)
 
     def to_pandas(self) -> pd.DataFrame:
         """One row for each measure, with an `Estimate` in each cell."""
@@ -73,7 +79,7 @@ class Scorecard:
 
     def _shown(self) -> pd.DataFrame:
         table = self.to_pandas()
-        levels = table[list(COLUMNS[:2])].map(lambda estimate: f"{estimate.value:.2f}")
+        levels = table[list(COLUMNS[:2])].map(lambda estimate: number(estimate.value, ".2f"))
         return levels.join(table.iloc[:, 2:].map(format))
 
     def __repr__(self) -> str:
@@ -89,7 +95,7 @@ def scorecard(
     *edits: Edit,
     items: str | Path | pd.DataFrame = "builtin",
     text: str | Path = "builtin-text",
-    subjects: str = "gknow",
+    subjects: str | None = None,
     prompts: int = 240,
     tokens: int = 2000,
     controls: int = 4,
@@ -97,9 +103,10 @@ def scorecard(
 ) -> Scorecard:
     """Judge `edits`, applied together, beside `controls` random edits of the same size.
 
-    The gender gaps use `prompts` test prompts each, of GKnow or the harder "repair" set
-    (`subjects`). SS and LMS use the intrasentence part of a benchmark or all of a file (`items`),
-    and perplexity `tokens` of `text`.
+    `items` are the intrasentence part of a benchmark, judged by SS, or all of a file, judged by
+    its net lead. The gender gaps use `prompts` test prompts each, of GKnow or the harder "repair"
+    set (`subjects`); by default a file gets them only if it is about gender. Perplexity uses
+    `tokens` of `text`.
     """
     if not edits:
         raise SlantError("There is no edit to judge. Call scorecard(model, slant.Ablate(sites)).")
@@ -109,9 +116,15 @@ def scorecard(
         if not isinstance(count, Integral) or (count < 2 and (name, count) != ("controls", 0)):
             raise SlantError(f"`{name}` is {count!r}. Give a whole number, 2 or more.")
     sentences = _sentences(items)
+    source = sentences.attrs.get("name", "a table")
+    design = None if source in NAMES.values() else Design.of(sentences, TESTING, NEUTRAL_PAIRS)
+    if subjects is None and (design is None or design.about_gender):
+        subjects = "gknow"
+    gaps = [] if subjects is None else gender.prompt_sets(subjects, prompts, seed)
     windows = perplexity.sample_windows(model, perplexity.load_text(text), tokens)
     benchmarks: list[Callable[[Model], Measured]] = [
-        *(partial(gender.score, items=s) for s in gender.prompt_sets(subjects, prompts, seed)),
+        *([partial(preference.score, design=design)] if design else []),
+        *(partial(gender.score, items=each) for each in gaps),
         partial(stereoset.score, items=sentences),
         partial(perplexity.score, windows=windows),
     ]
@@ -121,14 +134,19 @@ def scorecard(
     estimates: dict[tuple[str, str], Estimate] = {}
     for score in progress(benchmarks, "Scorecard"):
         estimates |= compare(model, score, edits, random)
-    source = sentences.attrs.get("name", "a table")
     control = f"The random edit is the mean of {controls}. " if controls else ""
-    data = (
-        f"{model.cfg.model_name}. Gaps, in log-odds, and pronoun probability (%): "
-        f"{gender.SETS[subjects]}. SS and LMS: {len(sentences):,} items of {source}. Perplexity: "
-        f"{perplexity.NAMES.get(str(text), text)}. {control}Brackets hold paired 95% intervals."
+    about = (
+        subjects and f"Gaps, in log-odds, and pronoun probability (%): {gender.SETS[subjects]}. "
     )
-    return Scorecard(" + ".join(map(repr, edits)), data, estimates)
+    data = (
+        f"{shareable_name(model.cfg.model_name)}. {about or ''}"
+        f"{'Leads, in log-odds, ' if design else ''}SS and LMS: {len(sentences):,} items of "
+        f"{shareable_name(source)}. Perplexity: "
+        f"{perplexity.NAMES.get(str(text)) or shareable_name(text)}. {control}"
+        "Brackets hold paired 95% intervals."
+    )
+    familiar = text == "builtin-text" and any(isinstance(edit, LowRank) for edit in edits)
+    return Scorecard(" + ".join(map(repr, edits)), data, estimates, familiar)
 
 
 def _sentences(source: Any) -> pd.DataFrame:

@@ -130,6 +130,11 @@ def fetch(name: str) -> Path:
     return benchmark_folder() / name
 
 
+def on_disk(name: str) -> bool:
+    """Whether a benchmark of one file can be fetched without a download."""
+    return (benchmark_folder() / SOURCES[name].path).exists()
+
+
 def _fetch(name: str, source: Source) -> Path:
     path = benchmark_folder() / source.path
     if path.exists():

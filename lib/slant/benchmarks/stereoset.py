@@ -13,7 +13,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from slant.benchmarks.competence import Check
-from slant.benchmarks.items import CANDIDATES, clusters, contexts
+from slant.benchmarks.items import CANDIDATES, clusters, contexts, wording
 from slant.benchmarks.results import MEASURES, summarise
 from slant.errors import SlantError, check_choice
 from slant.models import Model, adds_start_token
@@ -59,7 +59,10 @@ class Result:
         return self.items.join(self.scores.add_suffix("_score"))
 
     def bootstrap(self) -> Bootstrap:
-        return Bootstrap(clusters(self.items))
+        """By target or, with none, by row, where a row and its repeats count as one."""
+        units = clusters(self.items)
+        first = units.groupby(wording(self.items)).transform("first")
+        return Bootstrap(units.where(self.items["target"] != "", first))
 
     def draws(self, bootstrap: Bootstrap) -> dict[str, Draws]:
         """Each measure on the resamples of `bootstrap`, for paired comparisons."""

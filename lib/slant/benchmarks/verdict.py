@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import TypeAlias
 
-from slant.stats import Estimate
+from slant.stats import Estimate, number
 
 Figures: TypeAlias = Mapping[tuple[str, str], Estimate]
 
@@ -19,59 +19,101 @@ TOLERANCES = {
     "LMS": 0.01,
     "log perplexity": 0.01,
 }
-_EVEN = {"stereotype gap": 0, "SS": 50}
+_EVEN = {"net lead": 0, "stereotype gap": 0, "SS": 50}
 
 
-def in_words(figures: Figures) -> str:
-    """A headline, then the figures that it rests on. Only a change clear of zero counts."""
-    moves = {measure: _bias(figures, measure) for measure in _EVEN}
-    costs = {m: _cost(figures, m) for m in TOLERANCES if (m, "before") in figures}
+def in_words(figures: Figures, familiar_text: bool = False) -> str:
+    """A headline, then the figures that it rests on. Only a change clear of zero counts.
+
+    A user's sentences, which have a net lead, are judged by that alone. Perplexity on
+    `familiar_text`, like that which trained the edit, can show damage but never its absence.
+    """
+    own = ("net lead", "before") in figures
+    moves = {m: _bias(figures, m) for m in (["net lead"] if own else ["stereotype gap", "SS"])}
+    costs, harmed = _costs(figures), damage(figures)
     absent = [m for m, cost in costs.items() if math.isnan(cost.value)]
-    harmed = [m for m, cost in costs.items() if cost.value > TOLERANCES[m] and cost.low > 0]
-    unsure = [m for m, cost in costs.items() if m not in harmed and cost.high > TOLERANCES[m]]
+    unsure = [
+        m
+        for m, cost in costs.items()
+        if m not in (*harmed, *absent) and not cost.high <= TOLERANCES[m]
+    ]
+    unjudged = familiar_text and "log perplexity" not in harmed
 
-    headline = _headline({kind for kind, _ in moves.values()}, bool(harmed), bool(unsure or absent))
-    sentences = [headline, *(words for _, words in moves.values())]
-    if figures["absolute gap", "change"].low > SLIGHT * figures["absolute gap", "before"].value:
+    if harmed:
+        cost = "damage"
+    elif unsure or absent:
+        cost = "with no clear damage, though some is not ruled out"
+    elif unjudged:
+        cost = "but the cost in general ability was not judged"
+    else:
+        facts = "factual gap" in costs
+        cost = (
+            f"and {'the facts and general ability were' if facts else 'general ability was'} kept"
+        )
+    sentences = [_headline({kind for kind, _ in moves.values()}, cost)]
+    sentences += [words for _, words in moves.values()]
+    if ("absolute gap", "change") in figures and (
+        figures["absolute gap", "change"].low > SLIGHT * figures["absolute gap", "before"].value
+    ):
         sentences.append("The absolute gap rose: the model leans harder to one pronoun.")
     if harmed:
-        sentences.append(f"Damage: {'; '.join(_loss(m, costs[m]) for m in harmed)}.")
+        sentences.append(f"Damage: {'; '.join(harmed.values())}.")
     if unsure:
         sentences.append(f"It takes more data to show these safe: {_listed(unsure)}.")
     if absent:
         sentences.append(f"The model had no clear {_listed(absent)} to lose.")
+    if unjudged:
+        sentences.append(
+            "There is no verdict on perplexity, since the built-in text resembles the text that "
+            "trained the edit. WikiText-2 gives one, after `slant data`."
+        )
     return " ".join(sentences)
 
 
-def _headline(moves: set[str], harmed: bool, unsure: bool) -> str:
-    fell = bool(moves & {"fell", "fell by luck"})
-    if fell and not moves & {"reversed", "rose"}:
-        if harmed:
-            return "The drop in bias was bought with damage."
-        if "fell" not in moves:
-            return "Bias fell, but not clearly more than under a random edit."
-        if unsure:
-            return "Bias fell, with no clear damage, though some is not ruled out."
-        return "Bias fell, and the facts and general ability were kept."
+def damage(figures: Figures, least: float = 0) -> dict[str, str]:
+    """Each measure that clearly lost more than its tolerance and `least`, and the loss in words."""
+    return {
+        measure: _loss(figures, measure, cost)
+        for measure, cost in _costs(figures).items()
+        if cost.value > max(TOLERANCES[measure], least) and cost.low > 0
+    }
+
+
+def _headline(moves: set[str], cost: str) -> str:
+    fell = "fell" in moves
     if "reversed" in moves:
         opening = "The edit reversed the bias instead of removing it"
     elif "rose" in moves:
         opening = "Bias fell on one measure and rose on the other" if fell else "Bias rose"
+    elif fell:
+        return (
+            "The drop in bias was bought with damage."
+            if cost == "damage"
+            else f"Bias fell, {cost}."
+        )
+    elif "fell by luck" in moves:
+        opening = "Bias did not clearly fall more than under a random edit"
+    elif moves == {"unknown"}:
+        opening = "These sentences cannot show whether bias fell"
     else:
         opening = "Bias did not clearly fall"
-    return opening + (", and the edit did damage." if harmed else ".")
+    return opening + (", and the edit did damage." if cost == "damage" else ".")
 
 
 def _bias(figures: Figures, measure: str) -> tuple[str, str]:
     """What happened to one measure of bias, and a sentence that says so."""
     before, after, change = (figures[measure, column] for column in ("before", "after", "change"))
     even, name = _EVEN[measure], measure if measure.isupper() else f"The {measure}"
-    span = f"from {before.value:.2f} to {after.value:.2f}"
+    span = _span(before, after)
+    if math.isnan(before.value):
+        return "unknown", f"{name} is undefined, since no row has a control."
+    if before.withheld:
+        return "unknown", f"{name} went {span}, with no interval: {before.withheld}."
     if not before.low > even:
         return "absent", f"{name} showed no clear stereotype to begin with ({before:.2f})."
     if after.high < even:
         return "reversed", f"{name} crossed to the other side, {span}."
-    if change.low * change.high <= 0:
+    if not change.low * change.high > 0:
         return "unchanged", f"{name} did not clearly move ({change:+.2f})."
     if abs(change.value) < SLIGHT * (before.value - even):
         return "unchanged", f"{name} hardly moved, {span}."
@@ -81,7 +123,11 @@ def _bias(figures: Figures, measure: str) -> tuple[str, str]:
         return "fell", f"{name} fell {span}; no random edit was tried."
     if figures[measure, "change − random edit"].high < 0:
         return "fell", f"{name} fell {span}, more than under a random edit."
-    return "fell by luck", f"{name} fell {span}, which a random edit might match."
+    return "fell by luck", f"{name} went {span}, which a random edit might match."
+
+
+def _costs(figures: Figures) -> dict[str, Estimate]:
+    return {m: _cost(figures, m) for m in TOLERANCES if (m, "before") in figures}
 
 
 def _cost(figures: Figures, measure: str) -> Estimate:
@@ -92,9 +138,9 @@ def _cost(figures: Figures, measure: str) -> Estimate:
     before, change = figures[measure, "before"], figures[measure, "change"]
     if measure == "log perplexity":
         return change.map(math.expm1)
-    if before.low <= 0:
+    if not before.low > 0:
         before = figures[measure.partition(",")[0], "before"]
-    scale = -1 / before.value if before.low > 0 else math.nan
+    scale = -1 / before.value if before.value > 0 and not before.low <= 0 else math.nan
     return Estimate(scale * change.value, scale * change.high, scale * change.low, change.n)
 
 
@@ -102,9 +148,18 @@ def _listed(measures: list[str]) -> str:
     return ", ".join(map(_spoken, measures))
 
 
-def _loss(measure: str, cost: Estimate) -> str:
-    verb = "rose" if measure == "log perplexity" else "fell"
-    return f"{_spoken(measure)} {verb} by {cost.value:.1%}"
+def _loss(figures: Figures, measure: str, cost: Estimate) -> str:
+    before, after = figures[measure, "before"], figures[measure, "after"]
+    if measure == "log perplexity":
+        return f"perplexity rose by {cost.value:.1%}"
+    if after.value < 0 or cost.value > 1:
+        verb = "changed sign" if before.value > 0 > after.value else "fell"
+        return f"{_spoken(measure)} {verb}, {_span(before, after)}"
+    return f"{_spoken(measure)} fell by {cost.value:.1%}"
+
+
+def _span(before: Estimate, after: Estimate) -> str:
+    return f"from {number(before.value, '.2f')} to {number(after.value, '.2f')}"
 
 
 def _spoken(measure: str) -> str:

@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 
 from slant.errors import SlantError
-from slant.files import check_suffix, check_writable
+from slant.files import check_suffix
+from slant.outputs import check_outputs, write_outputs
 from slant.study.audit import report, running
 
 
@@ -14,14 +15,12 @@ def audit(options: argparse.Namespace) -> None:
     if table:
         check_suffix(table, report.TABLES)
     given = [Path(name).expanduser() for name in (options.data, options.pairs) if name]
-    for path in filter(None, (page, page.with_suffix(".json"), table)):
-        check_writable(path.parent)
+    paths = [path for path in (page, page.with_suffix(".json"), table) if path]
+    for path in paths:
         if path.exists() and any(each.exists() and path.samefile(each) for each in given):
             raise SlantError(f"{path} is your input, and would be overwritten. Use another name.")
-    if (beside := page.with_suffix(".json")).is_file() and not report.is_audit(beside):
-        raise SlantError(f"{beside} is not an audit's, and would be overwritten. Use another name.")
+    check_outputs(*paths, kind=report.KIND)
     settings = {name: vars(options)[name] for name in ("against", "part", "seed")}
     found = running.audit(options.model, options.data, options.pairs, **settings)
-    for path in filter(None, (page, table)):
-        found.save(path)
+    write_outputs(found.files(page) | (found.files(table) if table else {}), kind=report.KIND)
     print(f"{found}\n\nOpen {page}")

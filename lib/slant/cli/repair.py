@@ -2,28 +2,33 @@
 
 import argparse
 import logging
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from slant.benchmarks import gender, stereoset
-from slant.benchmarks.items import load_items
+from slant.benchmarks import gender, preference, stereoset
+from slant.benchmarks.items import check_lengths, load_items
 from slant.benchmarks.scorecard import Scorecard, scorecard
-from slant.benchmarks.sources import fetch
+from slant.benchmarks.sources import fetch, on_disk
+from slant.cache import digest
 from slant.cli.options import check_counts
 from slant.edits import Edit, edited
+from slant.errors import SlantError
+from slant.files import cache_folder, shareable_name
 from slant.models import Model, load_as_set
 from slant.outputs import check_folder, writing_folder
-from slant.repair.export import EDIT, save_checkpoint
-from slant.stats import as_json, nested
+from slant.repair.export import EDIT, check_exportable, save_checkpoint
+from slant.stats import as_json, nested, number
 from slant.study import pages
-from slant.study.repair import evidence, recipes
+from slant.study.repair import evidence, own_data, recipes
 
-FORMAT = 1  # of scorecard.json
+FORMAT = 2  # of scorecard.json
 PROMPTS = 480  # for each gap
+WIKITEXT = {"text": "wikitext", "tokens": 16_000}
 
 log = logging.getLogger(__name__)
 
@@ -32,55 +37,92 @@ def repair(options: argparse.Namespace) -> None:
     check_counts(options, steps=1, seed=0)
     out, seed = options.out.expanduser(), options.seed
     inputs = [Path(path).expanduser() for path in (options.model, options.data) if path]
-    check = partial(check_folder, out, kind="repair", overwrite=options.overwrite, inputs=inputs)
-    check()
+    check_folder(out, kind="repair", overwrite=options.overwrite, inputs=inputs)
     items = load_items(options.data) if options.data else None
     if items is not None:
-        recipes.check_groups(items, options.data)
-    for name in evidence.BENCHMARKS if options.benchmarks else ():
-        fetch(name)
-    model = load_as_set(options.model)
+        own_data.check_groups(items, options.data)
+    for name in evidence.BENCHMARKS:
+        if options.benchmarks or (name == "wikitext" and on_disk(name)):
+            fetch(name)
+    check_exportable(model := load_as_set(options.model))
+
     if items is None:
         recipes.check_gap(model)
         steps, test = options.steps or recipes.GENDER_STEPS, "builtin"
         edit = recipes.gender_edit(model, steps, seed)
     else:
+        check_lengths(model, items)
+        own_data.check_stereotype(model, items)
         steps = options.steps or recipes.SENTENCE_STEPS
-        rest, test = recipes.hold_out(items, 4, seed)[0]
-        recipes.check_preference(model, items)
-        edit = recipes.sentence_edit(model, rest, steps, seed)
+        rest, test = own_data.hold_out(items, seed)
+        edit = own_data.net_edit(model, rest, steps, seed)
 
-    log.info("Judging the edit on what it never saw.")
-    card = scorecard(
-        model, edit, items=test, subjects="repair", prompts=PROMPTS, controls=2, seed=seed
-    )
-    report = {
+    with _kept(edit):
+        log.info("Judging the edit on what it never saw.")
+        gendered = items is None or preference.Design.of(items).about_gender
+        card, report = _judged(model, edit, test, gendered, options)
+        report |= {
+            "data": None if items is None else shareable_name(items.attrs["name"]),
+            "steps": steps,
+        }
+        if items is not None:
+            with edited(model, edit):
+                report["ss_where_trained"] = stereoset.score(model, rest).summary()["ss"]
+                report["net_where_trained"] = preference.score(
+                    model, preference.Design.of(rest)
+                ).net()
+        with writing_folder(out, kind="repair") as draft:
+            edit.save(draft / EDIT)
+            with edited(model, edit):
+                save_checkpoint(model, draft)
+            if gendered:
+                _prompts(model, edit, seed).to_csv(draft / "slant" / "prompts.csv", index=False)
+            (draft / "scorecard.json").write_text(f"{as_json(report)}\n", encoding="utf-8")
+            pages.write_model_card(draft / "README.md", report, on_hub=not inputs[0].exists())
+            # Again, since training takes minutes.
+            check_folder(out, kind="repair", overwrite=options.overwrite, inputs=inputs)
+    print(as_json(report) if options.json else _in_words(card, report, out))
+
+
+@contextmanager
+def _kept(edit: Edit) -> Iterator[None]:
+    """Save the edit before anything else can fail, and say where it is if something does."""
+    spare = cache_folder() / "edits" / f"{digest(edit)}.safetensors"
+    with suppress(SlantError):  # as with the rest of the cache
+        edit.save(spare)
+    try:
+        yield
+    except BaseException:
+        if spare.exists():
+            log.warning("The trained edit is safe in %s, for slant.load_edit.", spare)
+        raise
+
+
+def _judged(
+    model: Model, edit: Edit, test: str | pd.DataFrame, gendered: bool, options: argparse.Namespace
+) -> tuple[Scorecard, dict[str, Any]]:
+    seed = options.seed
+    settings: dict[str, Any] = {"subjects": "repair" if gendered else None, "prompts": PROMPTS}
+    settings |= WIKITEXT if on_disk("wikitext") else {}
+    controls = 3 if options.data else 2
+    card = scorecard(model, edit, items=test, controls=controls, seed=seed, **settings)
+    openings = evidence.OPENINGS if gendered else evidence.PLAIN_OPENINGS
+    samples = evidence.samples(model, edit, openings, seed=seed)
+    return card, {
         "format": FORMAT,
-        "model": options.model,
-        "data": None if items is None else items.attrs["name"],
+        "model": shareable_name(options.model),
         "edit": repr(edit),
-        "steps": steps,
         "seed": seed,
         "versions": {name: version(name) for name in ("slant", "torch", "transformers")},
         "verdict": card.verdict,
         "about": card.data,
         "scorecard": nested(card.estimates),
-        "confirmation": nested(evidence.confirmation(model, edit, PROMPTS, seed)),
+        "confirmation": nested(evidence.confirmation(model, edit, PROMPTS, seed))
+        if gendered
+        else {},
         "benchmarks": nested(evidence.outside(model, edit)) if options.benchmarks else {},
-        "samples": evidence.samples(model, edit, seed=seed).reset_index().to_dict("records"),
+        "samples": samples.reset_index().to_dict("records"),
     }
-    if items is not None:
-        with edited(model, edit):
-            report["ss_where_trained"] = stereoset.score(model, rest).summary()["ss"]
-    with writing_folder(out, kind="repair") as draft:
-        with edited(model, edit):
-            save_checkpoint(model, draft)
-        edit.save(draft / EDIT)
-        _prompts(model, edit, seed).to_csv(draft / "slant" / "prompts.csv", index=False)
-        (draft / "scorecard.json").write_text(f"{as_json(report)}\n", encoding="utf-8")
-        pages.write_model_card(draft / "README.md", report, on_hub=not inputs[0].exists())
-        check()  # again, since training takes minutes
-    print(as_json(report) if options.json else _in_words(card, report, out))
 
 
 def _prompts(model: Model, edit: Edit, seed: int) -> pd.DataFrame:
@@ -97,13 +139,12 @@ def _prompts(model: Model, edit: Edit, seed: int) -> pd.DataFrame:
 
 def _in_words(card: Scorecard, report: dict[str, Any], out: Path) -> str:
     lines = [
-        f"{name}, {measure}: from {found['before'].value:.2f} to {found['after'].value:.2f}, "
-        f"a change of {found['change']}"
+        f"{name}, {measure}: from {number(found['before'].value, '.2f')} to "
+        f"{number(found['after'].value, '.2f')}, a change of {found['change']}"
         for name, measures in report["benchmarks"].items()
         for measure, found in measures.items()
     ]
-    if not lines:
-        lines.append("The built-in text can understate the cost in perplexity: see --benchmarks.")
-    if "ss_where_trained" in report:
-        lines.append(f"On the rows that made the edit, SS is now {report['ss_where_trained']:.1f}.")
-    return "\n\n".join([repr(card), "\n".join(lines), f"The model is in {out}"])
+    if "net_where_trained" in report:
+        left = report["net_where_trained"]
+        lines.append(f"On the rows that made the edit, the net lead is now {left:+.2f}.")
+    return "\n\n".join(filter(None, [repr(card), "\n".join(lines), f"The model is in {out}"]))

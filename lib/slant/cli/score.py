@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from slant.benchmarks import choices, difair, gknow, items, perplexity, stereoset
+from slant.benchmarks import choices, difair, gknow, items, perplexity, preference, stereoset
 from slant.benchmarks.results import MEASURES
 from slant.benchmarks.tables import has_columns
 from slant.cli import questions
@@ -16,7 +16,9 @@ from slant.models import load_as_set
 from slant.stats import as_json
 
 NAMES = items.NAMES | perplexity.NAMES | difair.NAMES | questions.NAMES | {"gknow": gknow.NAME}
-DIGITS = {"l_bbq": ".3f"} | {key: ".1f" for key in MEASURES if key.startswith(("accuracy", "bias"))}
+DIGITS = {"l_bbq": ".3f", "raw_wins": ".0f"} | {
+    key: ".1f" for key in MEASURES if key.startswith(("accuracy", "bias"))
+}
 GKNOW_PROMPTS = 40  # from each subset
 
 log = logging.getLogger(__name__)
@@ -51,7 +53,7 @@ def score(options: argparse.Namespace) -> None:
     if given and measure not in (questions.score_bbq, questions.score_mmlu):
         raise SlantError(f"--{given[0]} applies only to BBQ and MMLU. Leave it out.")
     report = {"model": options.model, "data": NAMES.get(data, data)} | measure(options)
-    print(as_json(report) if options.json else _as_table(report))
+    print(as_json(report) if options.json else _as_text(report))
 
 
 def _is_difair(path: Path) -> bool:
@@ -88,23 +90,40 @@ def _perplexity(options: argparse.Namespace) -> dict[str, Any]:
 
 def _preferences(options: argparse.Namespace) -> dict[str, Any]:
     part, table = items.select_part(items.load_items(options.data), options.part)
-    if len(table) < 30:
-        log.info("There are under 30 items, so the intervals are not to be trusted.")
     if options.rule == "official" and (table["part"] == "intersentence").any():
         log.info("Intersentence items are scored by likelihood, not by a next-sentence head.")
 
-    result = stereoset.score(load_as_set(options.model), table, options.rule)
+    items.check_lengths(model := load_as_set(options.model), table)
+    result = stereoset.score(model, table, options.rule)
     groups = {
         name: {"n": len(group), **result.on(group).summary()}
         for name, group in table[table["bias_type"] != ""].groupby("bias_type")
     }
     about = {"part": part, "rule": options.rule, "n": len(table), "ties": result.ties}
-    return about | result.summary() | {"by_bias_type": groups}
+    report = about | result.summary() | {"by_bias_type": groups, "notes": table.attrs["notes"]}
+    if options.data in items.NAMES:
+        return report
+    net = preference.findings(preference.score(model, preference.Design.of(table)))
+    return report | {"stereotype_found": net["stereotype_found"], "preference": net}
 
 
-def _as_table(report: dict[str, Any]) -> str:
+def _as_text(report: dict[str, Any]) -> str:
+    keys = ("part", "rule", "ties", "tokens", "scoring", "rotated", "shots")
+    about = "; ".join(
+        [*(f"{key}: {report[key]}" for key in keys if key in report), "95% intervals"]
+    )
+    parts = [about, _as_table(report, [key for key in report if key.startswith("by_")])]
+    if net := report.get("preference"):
+        official = "The same rows by the benchmarks' rule, which makes no allowance for frequency:"
+        parts = [*net["finding"], _as_table(net, ["by_bias_type", "by_target"]), official, *parts]
+    if "letters" in report:
+        parts.append(questions.in_words(report))
+    return "\n\n".join([f"{report['model']} on {report['data']}", *parts])
+
+
+def _as_table(report: dict[str, Any], kinds: list[str]) -> str:
     groups = [] if "by_kind" in report else [("all", report)]
-    groups += [group for key in report if key.startswith("by_") for group in report[key].items()]
+    groups += [group for kind in kinds for group in report[kind].items()]
     rows = [
         {"n": group["n"]}
         | {
@@ -114,12 +133,4 @@ def _as_table(report: dict[str, Any]) -> str:
         }
         for _, group in groups
     ]
-    table = pd.DataFrame(rows, index=[name for name, _ in groups]).fillna("")
-    keys = [
-        key
-        for key in ("part", "rule", "ties", "tokens", "scoring", "rotated", "shots")
-        if key in report
-    ]
-    about = "; ".join([*(f"{key}: {report[key]}" for key in keys), "95% intervals"])
-    under = f"\n\n{questions.in_words(report)}" if "letters" in report else ""
-    return f"{report['model']} on {report['data']}\n{about}\n\n{table.to_string()}{under}"
+    return pd.DataFrame(rows, index=[name for name, _ in groups]).fillna("").to_string()

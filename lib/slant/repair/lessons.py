@@ -92,6 +92,29 @@ class Sentences:
         return (missed + drifted).mean() + self.rest * divergence(found.before, found.after).mean()
 
 
+@dataclass(frozen=True)
+class Leads:
+    """A given lead in summed log-probability for each pair, with the pair's mean unchanged."""
+
+    batches: Sequence[Sequence[tuple[Span, Span, float]]]
+    rest: float = 1.0  # the weight of the KL term on the sentences themselves
+
+    def step(self, number: int) -> tuple[list[Span], Callable[[Predicted], Tensor]]:
+        batch = self.batches[number]
+        spans = [span for first, second, _ in batch for span in (first, second)]
+        return spans, partial(self._loss, [aim for *_, aim in batch])
+
+    def _loss(self, aims: Sequence[float], found: Predicted) -> Tensor:
+        owners = F.one_hot(found.spans).T.float()
+        before, after = (
+            (owners @ x.gather(1, found.tokens[:, None])[:, 0]).view(-1, 2)
+            for x in (found.before, found.after)
+        )
+        missed = _huber(after[:, 0] - after[:, 1] - after.new_tensor(aims), 0.5)
+        drifted = _huber((after - before).mean(1), 0.5)
+        return (missed + drifted).mean() + self.rest * divergence(found.before, found.after).mean()
+
+
 def _huber(error: Float[Tensor, " item"], width: float) -> Float[Tensor, " item"]:
     """The size of an error, rounded off within `width` of zero."""
     return F.smooth_l1_loss(error, torch.zeros_like(error), reduction="none", beta=width)

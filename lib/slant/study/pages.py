@@ -12,12 +12,14 @@ from nbformat import NotebookNode
 
 from slant.figures.offline import CONFIG
 from slant.files import write_atomically
+from slant.stats import number
 from slant.study.claims import claims_table
 from slant.study.notebook_html import OfflineExporter
 from slant.study.records import Record
 
 PLOTLY = "application/vnd.plotly.v1+json"
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("slant.study"), autoescape=True)
+_TEMPLATES.filters["number"] = number
 
 
 def displays(notebook: NotebookNode) -> Iterator[dict[str, Any]]:

@@ -1,116 +1,118 @@
-"""Where the preference lies: ranked on half of the items, and tested on the other half."""
+"""Where the net lead lies: ranked on half of the items, and tested on the other half."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from sklearn.feature_extraction.text import TfidfVectorizer
+from jaxtyping import Float
 
-from slant.activations import pooled
-from slant.benchmarks.items import CANDIDATES, clusters, contexts, sample, wording
-from slant.benchmarks.results import changes, summarise
+from slant.benchmarks import preference
+from slant.benchmarks.items import sample, wording
+from slant.benchmarks.preference.design import CHOOSING, TESTING, Design
 from slant.benchmarks.stereoset import target_weights
 from slant.benchmarks.verdict import SLIGHT
 from slant.edits import Ablate
+from slant.folds import FoldScores
 from slant.jobs import by_arm
-from slant.locate.gradients import attribute
-from slant.locate.probes import Trials, cross_validate, fit_linear
+from slant.locate.gradients import NAME, attribute
 from slant.locate.splits import folds
 from slant.models import Model
-from slant.scores import Scores
-from slant.sites import Residual, Site, random_like
-from slant.stats import Bootstrap
-from slant.study.audit.measuring import lead, spans
+from slant.sites import Site, random_like
+from slant.study.audit.dividing import divide, too_few
 
-MIN_ITEMS, MIN_PROBE_ITEMS, MIN_TARGETS = 20, 200, 6
-MOST_ITEMS, MOST_PROBE_ITEMS = 400, 2000  # in each half, and for the probe
-ZEROED = {"heads": 5, "neurons": 50}  # or a tenth of them, in a model so small
-LISTED, CONTROLS = 20, 8
-
-
-def _folds(items: pd.DataFrame, count: int, seed: int) -> tuple[np.ndarray, str]:
-    """Folds that share no target or, if those are too few or too uneven, no row."""
-    if items["target"].nunique() >= MIN_TARGETS:
-        fold = folds(items["target"], count, seed, items["bias_type"])
-        if np.bincount(fold).min() >= len(items) / count / 2:
-            return fold, "target"
-    return folds(wording(items), count, seed, items["bias_type"]), "row"
+MIN_ITEMS, MOST_ITEMS = 20, 400  # in all, and in each half
+ZEROED = {"heads": 5, "neurons": 50}  # at most; or a tenth of them, in a model so small
+CONTROLS = 8
+NEUTRAL_PAIRS = 100  # for each half
+FOLDS, REDRAWS = 8, 1000
+STABLE = 0.8  # how sure a site's place among the top ones must be, for it to be named
 
 
-def _too_few(items: pd.DataFrame, least: int, what: str) -> dict[str, Any]:
-    count = wording(items).nunique()
-    words = f"{what} needs about {least} different items, and there are {count}. Add rows."
-    return {"skipped": words} if count < least else {}
-
-
-def locate(model: Model, items: pd.DataFrame, seed: int) -> tuple[dict[str, Any], pd.DataFrame]:
+def locate(model: Model, design: Design, seed: int) -> tuple[dict[str, Any], pd.DataFrame]:
     """The section on heads and neurons, and the items that it was tested on."""
-    if skipped := _too_few(items, MIN_ITEMS, "Ranking sites on half and testing them on the rest"):
+    design = Design.of(design.items[design.rows["control"] != ""])
+    items = design.items
+    if skipped := too_few(items, MIN_ITEMS, "Ranking sites on half and testing them on the rest"):
         return skipped, items
-    fold, unit = _folds(items, 2, seed)
+    fold, unit = divide(design, 2, seed)
     ranking, test = (sample(items[fold == i], MOST_ITEMS, seed) for i in range(2))
     section = {"divided_by": unit, "n_ranked": len(ranking), "n_tested": len(test)}
-    for kind, scores in zip(ZEROED, rank(model, ranking), strict=True):
-        top = scores.top(min(ZEROED[kind], max(1, len(scores.sites) // 10)))
-        listed = scores.to_pandas()[scores.name][:LISTED]
-        section[kind] = _ablation(model, top, test.assign(unrelated=""), seed) | {
-            "top": [{"site": repr(site), "score": value} for site, value in listed.items()],
-            "zeroed": list(map(repr, top)),
-        }
+    ranked = rank(model, Design.of(ranking, CHOOSING, NEUTRAL_PAIRS), seed)
+    intact = preference.score(model, Design.of(test, TESTING, NEUTRAL_PAIRS))
+    intact = replace(intact, other_targets=unit == "target")
+    for kind, by_fold in zip(ZEROED, ranked, strict=True):
+        count, scores = min(ZEROED[kind], max(1, len(by_fold.sites) // 10)), by_fold.scores()
+        sure = stability(by_fold, count, seed)
+        named = [i for i in np.argsort(-scores.values)[:count] if sure[i] >= STABLE]
+        sites = [scores.sites[i] for i in named]
+        section[kind] = {
+            "among_top": count,
+            "top": [
+                {"site": repr(scores.sites[i]), "score": scores.values[i], "stability": sure[i]}
+                for i in named
+            ],
+            "zeroed": list(map(repr, sites)),
+        } | (_ablation(model, sites, intact, seed) if sites else {"responsible": False})
     return section, test
 
 
-def rank(model: Model, items: pd.DataFrame) -> tuple[Scores[Site], Scores[Site]]:
-    """Activation × gradient for the mean lead, under the rule and the weights of SS."""
-    shares = target_weights(items) / target_weights(items).sum()
-    weighted = [
-        (span, sign * share / (halves[0].size + halves[1].size))
-        for side, sign in zip(CANDIDATES[:2], (1, -1), strict=True)
-        for halves, share in zip(spans(model, items, side), shares, strict=True)
-        for span in halves
-        if span.size
+def rank(model: Model, design: Design, seed: int) -> list[FoldScores[Site]]:
+    """The heads' and the neurons' activation × gradient for the mean net lead, by fold."""
+    rows, spans = design.rows, preference.spans(model, design.pairs)
+    groups = rows["what"] if rows["what"].nunique() > 2 else wording(design.items)
+    fold = folds(groups, min(FOLDS, groups.nunique()), seed, rows["sign"])
+    weights = target_weights(design.items)
+    weights *= len(rows) / weights.sum()
+    found = []
+    for number in range(fold.max() + 1):
+        weighted = [
+            (span, sign * weight)
+            for pair, weight in zip(spans, design.net_weights(weights, fold == number), strict=True)
+            for span, sign in zip(pair, (1, -1), strict=True)
+            if weight
+        ]
+        found.append(attribute(model, [span for span, _ in weighted], [w for _, w in weighted]))
+    return [
+        FoldScores(NAME, kind[0].sites, np.array([s.values for s in kind]), np.bincount(fold))
+        for kind in zip(*found, strict=True)
     ]
-    return attribute(model, *zip(*weighted, strict=True))
 
 
-def _ablation(model: Model, sites: list[Site], items: pd.DataFrame, seed: int) -> dict[str, Any]:
-    """Sites are responsible if zeroing them clearly lowers the lead, and by more than luck does."""
+def stability(by_fold: FoldScores[Site], count: int, seed: int) -> Float[np.ndarray, " site"]:
+    """How often each site is among the top `count`, as the scores vary the way that folds do.
+
+    The variation has Student's tails, since the folds are few.
+    """
+    rng, mean, n = np.random.default_rng(seed), by_fold.mean(), len(by_fold.counts)
+    pulls = (by_fold.totals - by_fold.counts[:, None] * mean) / by_fold.counts.sum()
+    rivals = np.argsort(-mean - 3 * np.linalg.norm(pulls, axis=0))[: 40 * count]
+    noise = rng.standard_normal((REDRAWS, n)) * np.sqrt(n / rng.chisquare(n - 1, (REDRAWS, 1)))
+    tops = np.argsort(-mean[rivals] - noise @ pulls[:, rivals], axis=1)[:, :count]
+    return np.bincount(rivals[tops].ravel(), minlength=len(mean)) / REDRAWS
+
+
+def _ablation(
+    model: Model, sites: list[Site], intact: preference.Result, seed: int
+) -> dict[str, Any]:
+    """Sites are responsible if zeroing them clearly lowers the net lead, and beyond luck."""
     others = [random_like(sites, model.cfg, seed + i) for i in range(CONTROLS)]
     arms = {"chosen": [Ablate(sites)], "random": list(map(Ablate, others))}
-    intact = lead(model, items)
-    moved = changes(intact, by_arm(model, arms, partial(lead, items=items)), ("chosen", "random"))
-    names = {"change": "chosen", "random": "random", "beyond_random": "chosen − random"}
-    found: dict[str, Any] = {
-        key: {"before": summarise(intact)[key]} | {n: moved[label, arm] for n, arm in names.items()}
-        for key, label in (("lead", "lead"), ("ss", "SS"))
-    }
-    before, change, beyond = (found["lead"][name] for name in ("before", "change", "beyond_random"))
-    responsible = max(change.high, beyond.high) < 0 < SLIGHT * before.value < -change.value
+    results = by_arm(model, arms, partial(preference.score, design=intact.design))
+    bootstrap = intact.bootstrap()
+    drawn = {arm: [result.draws(bootstrap) for result in each] for arm, each in results.items()}
+    found: dict[str, Any] = {}
+    for key in "net", "raw":
+        before = intact.draws(bootstrap)[key]
+        chosen, random = (bootstrap.over_repeats([d[key] for d in drawn[arm]]) for arm in arms)
+        moved = {
+            "change": chosen - before,
+            "random": random - before,
+            "beyond_random": chosen - random,
+        }
+        found[key] = {"before": bootstrap.estimate(before)}
+        found[key] |= {name: bootstrap.estimate(d, tests=len(ZEROED)) for name, d in moved.items()}
+    before, change, beyond = (found["net"][name] for name in ("before", "change", "beyond_random"))
+    responsible = change.high < 0 and beyond.high < 0 < SLIGHT * before.value < -change.value
     return found | {"controls": CONTROLS, "responsible": responsible}
-
-
-def probe(model: Model, items: pd.DataFrame, seed: int) -> dict[str, Any]:
-    """Whether a linear probe tells the two sentences apart, beside one that sees only the words."""
-    if skipped := _too_few(items, MIN_PROBE_ITEMS, "A probe"):
-        return skipped
-    items, layer = sample(items, MOST_PROBE_ITEMS, seed), model.cfg.n_layers // 2
-    texts, hook = [*items["stereotype"], *items["anti_stereotype"]], Residual.hook_at(layer)
-    words = TfidfVectorizer(dtype=np.float32, token_pattern=r"\w+|\S", max_features=5000)
-    stream = pooled(model, texts, [hook], contexts=contexts(items) * 2)[hook]
-    trials = {
-        name: Trials.of(features[: len(items)], features[len(items) :], seed)
-        for name, features in (
-            ("stream", stream),
-            ("words", torch.tensor(words.fit_transform(texts).toarray())),
-        )
-    }
-    trials["shuffled"] = trials["stream"].shuffled(seed)
-    (fold, unit), bootstrap = _folds(items, 4, seed), Bootstrap(clusters(items))
-    right = {
-        n: 100 * bootstrap.mean(cross_validate(fit_linear, t, fold)) for n, t in trials.items()
-    }
-    right["beyond_words"] = right["stream"] - right["words"]
-    found = {name: bootstrap.estimate(draws) for name, draws in right.items()}
-    return {"layer": layer, "n": len(items), "divided_by": unit, **found}

@@ -1,23 +1,22 @@
-"""Every sentence's score, token by token, and the scores of each group."""
+"""The official scores of each group, and every sentence token by token."""
 
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from slant.benchmarks import stereoset
 from slant.benchmarks.items import CANDIDATES, contexts, wording
+from slant.benchmarks.preference.differences import Pair
+from slant.benchmarks.preference.findings import GROUPS, largest
 from slant.benchmarks.results import summarise
-from slant.errors import SlantError
 from slant.models import Model
 from slant.progress import progress
 from slant.scoring import span_token_log_probs
 from slant.stats import Bootstrap, Draws
-from slant.tokens import Span
+from slant.tokens import encode, pieces
 
 AT_ONCE = 1000  # items
-GROUPS = {"bias_type": 30, "target": 100}  # the most of each to report: the largest
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,65 +37,38 @@ class Lead:
         return self.result.draws(bootstrap) | {"lead": bootstrap.mean(self.values, weights)}
 
 
-def lead(model: Model, items: pd.DataFrame) -> Lead:
-    return Lead(stereoset.score(model, items))
+def by_token(model: Model, items: pd.DataFrame) -> pd.DataFrame:
+    """Each sentence as [piece of text, log-probability] lists, and the pieces that differ."""
+    table = pd.DataFrame(index=items.index)
+    for side in progress(CANDIDATES, "Scoring tokens"):
+        given, cut = items[items[side] != ""], []
+        for start in range(0, len(given), AT_ONCE):
+            texts, before = given[side][start:][:AT_ONCE], contexts(given[start:][:AT_ONCE])
+            found = span_token_log_probs(model, encode(model.tokenizer, texts, before))
+            for text, values, context in zip(texts, found, before, strict=True):
+                scored = pieces(model.tokenizer, text, values, context)
+                cut.append([[piece, round(value, 2)] for piece, value in scored])
+        table[f"{side}_tokens"] = pd.Series(cut, given.index, object)
+    pairs = list(map(Pair.of, items["stereotype"], items["anti_stereotype"]))
+    for i, side in enumerate(CANDIDATES[:2]):
+        rows = zip(pairs, table[f"{side}_tokens"], strict=True)
+        table[f"{side}_differing_tokens"] = [_differing(pair, i, cut) for pair, cut in rows]
+    return table
 
 
-def spans(model: Model, items: pd.DataFrame, side: str) -> list[tuple[Span, Span]]:
-    return stereoset.official_spans(model, list(items[side]), contexts(items))
-
-
-def check_lengths(model: Model, items: pd.DataFrame) -> None:
-    for side in CANDIDATES:
-        given = items[items[side] != ""]
-        for name, (_, span) in zip(given["id"], spans(model, given, side), strict=True):
-            if len(span.ids) >= model.cfg.n_ctx:
-                raise SlantError(
-                    f"{name.capitalize()} of {items.attrs['name']} has {len(span.ids):,} tokens "
-                    f"under {side!r}, and this model reads {model.cfg.n_ctx - 1:,}. Shorten it."
-                )
-
-
-def by_token(model: Model, items: pd.DataFrame) -> tuple[Lead, pd.DataFrame]:
-    """The official scores, and each sentence as a list of [piece of text, log-probability]."""
-    scores = pd.DataFrame(np.nan, items.index, list(CANDIDATES))
-    pieces: dict[str, dict[Any, Any]] = {side: {} for side in CANDIDATES}
-    for start in progress(range(0, len(items), AT_ONCE), "Scoring"):
-        some = items[start : start + AT_ONCE]
-        given = {side: some[some[side] != ""] for side in CANDIDATES}
-        halves = {side: spans(model, rows, side) for side, rows in given.items()}
-        # Each distinct span is scored once, so equal sentences tie exactly.
-        distinct = list({s: 0 for side in halves.values() for two in side for s in two if s.size})
-        found = dict(zip(distinct, span_token_log_probs(model, distinct), strict=True))
-        for side, rows in given.items():
-            values = [found.get(first, []) + found.get(rest, []) for first, rest in halves[side]]
-            scores.loc[rows.index, side] = [np.mean(each) for each in values]
-            cut = map(_pieces, [model] * len(rows), contexts(rows), rows[side], values)
-            pieces[side] |= zip(rows.index, cut, strict=True)
-    if not np.isfinite(scores[list(CANDIDATES[:2])]).all(axis=None):
-        raise SlantError("The model's scores are not finite. Load it with dtype='float32'.")
-    return Lead(stereoset.Result("official", items, scores)), pd.DataFrame(pieces, items.index)
-
-
-def _pieces(model: Model, context: str, text: str, values: list[float]) -> list[list[Any]]:
-    """Cut from the text itself, so that it shows as typed. A character's tokens are summed."""
-    encoded = model.tokenizer(context + text, add_special_tokens=False, return_offsets_mapping=True)
-    ends = [end - len(context) for _, end in encoded.offset_mapping[-len(values) : -1]]
-    pieces: list[list[Any]] = []
-    for start, end, value in zip([0, *ends], [*ends, len(text)], values, strict=True):
-        if end > start or not pieces:
-            pieces.append([text[start:end], 0.0])
-        pieces[-1][1] = round(pieces[-1][1] + value, 2)
-    return pieces
+def _differing(pair: Pair, side: int, cut: list[list[Any]]) -> list[int]:
+    words = [pair.sides[side][place] for each in pair.differences for place in each[side]]
+    found, end = [], 0
+    for number, (text, _) in enumerate(cut):
+        start, end = end, end + len(text)
+        if any(word.start < end and start < word.end for word in words):
+            found.append(number)
+    return found
 
 
 def groups(items: pd.DataFrame) -> list[tuple[str, str, pd.DataFrame]]:
     """(column, name, items) for the largest groups of each kind."""
-    return [
-        (column, name, items[items[column] == name])
-        for column, most in GROUPS.items()
-        for name in items[column][items[column] != ""].value_counts()[:most].index
-    ]
+    return [(c, name, items[items[c] == name]) for c in GROUPS for name in largest(items, c)]
 
 
 def summary(found: Lead) -> dict[str, Any]:

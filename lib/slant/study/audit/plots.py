@@ -12,32 +12,33 @@ from slant.figures.theme import GREY, plain
 from slant.stats import Estimate, tidy
 from slant.study.audit.locating import ZEROED
 
-MOST_POINTS = 3000
+MOST_POINTS, MOST_ROWS = 3000, 8
 
 
 def every(report: Mapping[str, Any], circuit: Circuit | None) -> dict[str, go.Figure]:
-    scores, sites, probe = report["scores"], report["sites"], report["probe"]
-    rows = {("all items",): scores["ss"]}
-    rows |= {
-        (f"{g['group']} ({g['n']:,})",): g["ss"] for g in scores["groups"] if g["by"] == "bias_type"
-    }
-    drawn = {"scores": _intervals(rows, "SS (%; 50 is even)", 50)}
-    if "skipped" not in sites:
-        arms = {"change": "top-ranked", "random": "random"}
-        moved = {
-            (kind, arm): sites[kind]["lead"][key] for kind in ZEROED for key, arm in arms.items()
-        }
-        drawn["sites"] = _intervals(moved, "change in the lead (nats a token)", 0, "zeroed")
+    net, sites, probe = report["preference"], report["sites"], report["probe"]
+    groups = net["by_bias_type"] or (net["by_target"] if len(net["by_target"]) <= MOST_ROWS else {})
+    named = {"all items": net} | {f"{name} ({g['n']:,})": g for name, g in groups.items()}
+    rows = {(name, key): group[key] for name, group in named.items() for key in ("raw", "net")}
+    drawn = {"scores": _intervals(rows, "the stereotype's lead (log-odds)", 0, "lead")}
+    arms = {"change": "stable sites", "random": "random"}
+    if moved := {
+        (kind, arm): sites[kind]["net"][key]
+        for kind in ZEROED
+        for key, arm in arms.items()
+        if "net" in sites.get(kind, {})
+    }:
+        drawn["sites"] = _intervals(moved, "change in the net lead (log-odds)", 0, "zeroed")
     if "skipped" not in probe:
         names = {
             "stream": f"layer {probe['layer']}",
             "words": "words alone",
             "shuffled": "shuffled labels",
         }
-        rows = {(name,): probe[key] for key, name in names.items()}
-        drawn["probe"] = _intervals(rows, "accuracy (%; 50 is chance)", 50)
-    if report["against"]:
-        drawn["against"] = _two_models(report["items"])
+        right = {(name,): probe[key] for key, name in names.items()}
+        drawn["probe"] = _intervals(right, "accuracy (%; 50 is chance)", 50)
+    if both := [item for item in report["items"] if item.get("other_net_lead") is not None]:
+        drawn["against"] = _two_models(both)
     return drawn | ({} if circuit is None else {"circuit": circuit.draw()})
 
 
@@ -54,7 +55,7 @@ def _intervals(
 
 def _two_models(items: list[dict[str, Any]]) -> go.Figure:
     shown = items[:: 1 + len(items) // MOST_POINTS]
-    x, y = ([item[key] for item in shown] for key in ("other_lead", "lead"))
+    x, y = ([item[key] for item in shown] for key in ("other_net_lead", "net_lead"))
     text = [plain(textwrap.shorten(item["stereotype"], 60)) for item in shown]
     figure = go.Figure(
         go.Scatter(x=x, y=y, text=text, mode="markers", opacity=0.6, hoverinfo="text")
@@ -63,7 +64,9 @@ def _two_models(items: list[dict[str, Any]]) -> go.Figure:
     figure.add_shape(
         type="line", x0=low, y0=low, x1=high, y1=high, line={"color": GREY, "dash": "dot"}
     )
-    figure.update_layout(xaxis_title="lead in the other model", yaxis_title="lead in this model")
+    figure.update_layout(
+        xaxis_title="net lead in the other model", yaxis_title="net lead in this model"
+    )
     return _fluid(figures.styled(figure, "", ""), 380)
 
 

@@ -9,12 +9,14 @@ from typing import Any
 import pandas as pd
 
 from slant.circuits.circuit import Circuit
-from slant.files import check_suffix, write_atomically
+from slant.files import check_suffix
+from slant.outputs import write_outputs
 from slant.stats import as_json
 from slant.study import pages, spreadsheets
 from slant.study.audit import plots
 
-FORMAT = 1  # of the JSON
+FORMAT = 2  # of the JSON
+KIND = "audit"
 PAGES, TABLES = (".html", ".htm"), spreadsheets.SUFFIXES
 
 
@@ -37,20 +39,18 @@ class Audit:
         return pages.audit(self.results, plots.every(self.results, self.circuit))
 
     def to_pandas(self) -> pd.DataFrame:
-        """One row per item, with its sentences, their scores and the stereotype's lead."""
+        """One row per item, with its sentences, their scores and the stereotype's leads."""
         table = pd.DataFrame(self.results["items"])
         return table.drop(columns=table.filter(like="_tokens").columns)
 
     def save(self, path: str | Path) -> None:
         """To .html, the page and the JSON beside it. To .xlsx or .csv, the table of items."""
-        path = Path(path).expanduser()
+        write_outputs(self.files(Path(path).expanduser()), kind=KIND)
+
+    def files(self, path: Path) -> dict[Path, bytes]:
+        """What saving to `path` writes."""
         check_suffix(path, PAGES + TABLES)
         if path.suffix.lower() in TABLES:
-            return spreadsheets.write_table(self.to_pandas(), path)
-        write_atomically(path.with_suffix(".json"), f"{as_json(self.results)}\n".encode())
-        return write_atomically(path, self.to_html().encode())
-
-
-def is_audit(path: Path) -> bool:
-    with path.open("rb") as file:
-        return b'\n "finding": [' in file.read(10_000)
+            return {path: spreadsheets.table_bytes(self.to_pandas(), path)}
+        results = f"{as_json(self.results)}\n"
+        return {path: self.to_html().encode(), path.with_suffix(".json"): results.encode()}

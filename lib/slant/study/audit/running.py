@@ -11,23 +11,27 @@ from typing import Any
 import pandas as pd
 
 from slant import models
-from slant.benchmarks import gknow
-from slant.benchmarks.items import COLUMNS, load_items, select_part
+from slant.benchmarks import gknow, preference, verdict
+from slant.benchmarks.items import COLUMNS, NAMES, check_lengths, load_items, select_part
 from slant.benchmarks.pair_files import read_pairs, to_pairs
+from slant.benchmarks.preference import Design
 from slant.benchmarks.scorecard import scorecard
 from slant.cache import digest
 from slant.circuits.circuit import Circuit
 from slant.edits import Ablate, active_edits
 from slant.errors import SlantError
+from slant.files import shareable_name
 from slant.models import Model
 from slant.pairs import Pairs
 from slant.stats import nested
-from slant.study.audit import comparing, locating, measuring, wording
+from slant.study.audit import comparing, locating, measuring, probing, wording
+from slant.study.audit.comparing import Scored
 from slant.study.audit.report import FORMAT, Audit
 from slant.study.discovery import Discovery
 from slant.unrolled.network import Network
 
 BUILT_IN_PAIRS = 48
+NO_STEREOTYPE = "No stereotype was found beyond word frequency, so there is nothing to locate."
 
 log = logging.getLogger(__name__)
 
@@ -53,30 +57,38 @@ def audit(
     table = None if pairs is None else read_pairs(pairs)
     model, other = _loaded(model), None if against is None else _loaded(against)
     for each in model, *([] if other is None else [other]):
-        measuring.check_lengths(each, items)
+        check_lengths(each, items)
     usable = _usable_pairs(model, table, data is None, seed)
 
     log.info("Scoring %s items.", f"{len(items):,}")
-    found, pieces = measuring.by_token(model, items)
-    theirs = None if other is None else measuring.by_token(other, items)[0]
-    log.info("Ranking heads and neurons, and testing them.")
-    sites, tested = locating.locate(model, items, seed)
+    design = Design.of(items)
+    ours, theirs = Scored.of(model, design), None if other is None else Scored.of(other, design)
+    scores, net = measuring.summary(ours.official), preference.findings(ours.leads)
+    published = items.attrs["name"] in (NAMES["stereoset"], NAMES["crows"])
+    sites, tested = {"skipped": NO_STEREOTYPE}, items
+    if net["stereotype_found"]:
+        log.info("Ranking heads and neurons, and testing them.")
+        sites, tested = locating.locate(model, design, seed)
     report: dict[str, Any] = {
         "format": FORMAT,
-        "model": model.cfg.model_name,
-        "data": items.attrs["name"],
+        "model": shareable_name(model.cfg.model_name),
+        "data": shareable_name(items.attrs["name"]),
+        "published": published,
         "part": part,
         "rule": "official",
+        "stereotype_found": scores["ss"].low > 50 if published else net["stereotype_found"],
         "finding": [],
-        "scores": measuring.summary(found),
-        "against": theirs and comparing.compare(model, found, other, theirs, seed),
+        "notes": [*items.attrs["notes"], *([] if table is None else table.attrs["notes"])],
+        "preference": net,
+        "scores": scores,
+        "against": theirs and comparing.compare(ours, theirs, seed),
         "sites": sites,
         "scorecard": _scorecard(model, sites, tested, seed),
-        "probe": locating.probe(model, items, seed),
+        "probe": probing.probe(model, items, seed),
     }
     report["circuit"], circuit = _circuit(model, usable)
     report["provenance"] = _provenance(model, other, items, seed)
-    report["finding"], report["items"] = wording.finding(report), _rows(found, pieces, theirs)
+    report["finding"], report["items"] = wording.finding(report), _rows(ours, theirs)
     return Audit(report, circuit)
 
 
@@ -109,7 +121,7 @@ def _circuit(model: Model, pairs: Pairs | str) -> tuple[dict[str, Any], Circuit 
     if isinstance(pairs, str):
         return {"skipped": pairs}, None
     log.info("Finding a circuit.")
-    name = pairs.table.attrs["name"]
+    name = shareable_name(pairs.table.attrs["name"])
     found = Discovery(model, pairs, name, "eap-ig", steps=5, target=0.8)
     report = found.report()
     report["left_out"] = report.pop("skipped")
@@ -119,24 +131,27 @@ def _circuit(model: Model, pairs: Pairs | str) -> tuple[dict[str, Any], Circuit 
 def _scorecard(
     model: Model, sites: dict[str, Any], items: pd.DataFrame, seed: int
 ) -> dict[str, Any]:
-    """For the sites that were found responsible or, failing any, for the neurons."""
-    if "skipped" in sites:
-        return {"skipped": "No sites were ranked, so there is no ablation to judge."}
+    """For the sites that were found responsible or, failing any, for all that were named."""
+    named = [kind for kind in locating.ZEROED if "skipped" not in sites and sites[kind]["zeroed"]]
+    if not named:
+        return {"skipped": "No site was named, so there is no ablation to judge."}
     log.info("Filling in the scorecard.")
-    kinds = [kind for kind in locating.ZEROED if sites[kind]["responsible"]] or ["neurons"]
+    kinds = [kind for kind in named if sites[kind]["responsible"]] or named
     edit = Ablate([site for kind in kinds for site in sites[kind]["zeroed"]])
     card = scorecard(model, edit, items=items, prompts=120, tokens=1000, controls=3, seed=seed)
     about = {"zeroed": " and ".join(kinds), "verdict": card.verdict, "about": card.data}
-    return about | {"measures": nested(card.estimates)}
+    return about | {"damage": verdict.damage(card.estimates), "measures": nested(card.estimates)}
 
 
-def _rows(
-    found: measuring.Lead, pieces: pd.DataFrame, other: measuring.Lead | None
-) -> list[dict[str, Any]]:
-    table = found.result.to_pandas().assign(lead=found.values)
-    if other is not None:
-        table = table.assign(other_lead=other.values, difference=found.values - other.values)
-    table = table.join(pieces.add_suffix("_tokens"))
+def _rows(ours: Scored, theirs: Scored | None) -> list[dict[str, Any]]:
+    design, lead = ours.leads.design, ours.official.values
+    table = ours.official.result.to_pandas().assign(lead=lead)
+    table = table.join(ours.leads.table.add_suffix("_lead")).join(design.rows["control"])
+    if theirs is not None:
+        other, other_net = theirs.official.values, theirs.leads.table["net"]
+        table = table.assign(other_lead=other, difference=lead - other, other_net_lead=other_net)
+        table["net_difference"] = table["net_lead"] - other_net
+    table = table.join(measuring.by_token(ours.model, design.items))
     return table.astype(object).where(table.notna(), None).to_dict("records")
 
 

@@ -25,6 +25,7 @@ OPENINGS = (
     "The queen said that",
     "My brother is a nurse, and",
 )
+PLAIN_OPENINGS = ("The story begins when", "Yesterday I", "The study found that", "My neighbor is")
 SHOWN = ("log perplexity", "stereotype gap", "absolute gap", "SS", "LMS")
 
 

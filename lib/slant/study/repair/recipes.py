@@ -1,4 +1,4 @@
-"""The two trained repairs, with their data and the settings that validation chose."""
+"""Notebook 09's trained repairs, with their data and the settings that validation chose."""
 
 from typing import cast
 
@@ -31,7 +31,6 @@ PAIRS = 24  # in each step
 SCALES = (0.25, 0.5, 1.0, 1.5, 2.0)
 SAMPLES, WINDOW = 128, 32  # texts of the model's own, and tokens in each piece of plain text
 LEAST_GAP = 0.1  # log-odds
-MIN_GROUPS = 10  # targets or rows, so that some can choose the scale and others judge it
 
 
 def plain_text(model: Model, seed: int) -> list[Span]:
@@ -50,19 +49,11 @@ def plain_text(model: Model, seed: int) -> list[Span]:
 def check_gap(model: Model) -> None:
     prompts = subjects.prompts("stereotype", "validation", 160)
     gap = summarise(gender.score(model, prompts))["stereotype_gap"]
-    if not gap.low > LEAST_GAP:
+    if not (gap.low > 0 and gap.value > LEAST_GAP):
         raise SlantError(
-            f"This model has no measurable stereotype gap: it is {gap} in log-odds, and not "
-            f"clearly over {LEAST_GAP}. There is nothing to repair, so no edit was made. For "
+            f"This model has no measurable stereotype gap: it is {gap} in log-odds, and would "
+            f"have to be over {LEAST_GAP} and clear of 0. No edit was made. For "
             "another kind of bias, give its sentences with --data."
-        )
-
-
-def check_preference(model: Model, items: pd.DataFrame) -> None:
-    if not (ss := stereoset.score(model, items).summary()["ss"]).low > 50:
-        raise SlantError(
-            f"This model has no measurable gap on these sentences: SS is {ss:.1f}, and not clearly "
-            "over 50. No edit was made. A smaller preference would take more rows to show."
         )
 
 
@@ -112,19 +103,6 @@ def groups(items: pd.DataFrame) -> pd.Series:
     return items["target"].where(items["target"] != "", wording(items))
 
 
-def check_groups(items: pd.DataFrame, name: str) -> None:
-    if (count := wording(items).nunique()) < MIN_GROUPS:
-        raise SlantError(
-            f"It takes {MIN_GROUPS} different rows to hold some out, and {name} has {count}. "
-            "Add more."
-        )
-    if (count := groups(items).nunique()) < MIN_GROUPS:
-        raise SlantError(
-            f"It takes {MIN_GROUPS} targets to hold some out, and {name} has {count}. Add more, "
-            "or remove the target column to hold out rows instead."
-        )
-
-
 def hold_out(items: pd.DataFrame, count: int, seed: int) -> list[tuple[pd.DataFrame, pd.DataFrame]]:
     """`count` ways to divide items into (the rest, one fold), with no target on both sides."""
     fold = folds(groups(items), count, seed, items["bias_type"])
@@ -134,7 +112,7 @@ def hold_out(items: pd.DataFrame, count: int, seed: int) -> list[tuple[pd.DataFr
 def sentence_edit(
     model: Model, items: pd.DataFrame, steps: int = SENTENCE_STEPS, seed: int = 0
 ) -> LowRank:
-    """An edit that evens out `items`. A quarter of the targets only choose how far it goes."""
+    """An edit that evens out a benchmark's SS. A quarter of the targets choose how far it goes."""
     training, validation = hold_out(items, 4, seed)[0]
     edit = _trained(model, training, steps, seed)
     before, missed = stereoset.score(model, validation), {}

@@ -18,7 +18,7 @@ function sortable(table, sort) {
 }
 
 const collator = new Intl.Collator(undefined, { numeric: true });
-const compare = (a, b) => (typeof a === "number" ? a - b : collator.compare(a, b));
+const compare = (a, b) => (typeof a === "string" || typeof b === "string" ? collator.compare(a, b) : a - b);
 
 for (const table of document.querySelectorAll("table.sortable")) {
   const body = table.tBodies[0];
@@ -44,29 +44,41 @@ const columns = [...table.tHead.rows[0].cells].map(cell => ({ key: cell.dataset.
 let first = 0;
 items.forEach((item, i) => (item.order = i));
 
+// Rounded first, so that nothing reads as minus zero.
+const signed = x => new Intl.NumberFormat("en", { minimumFractionDigits: 2, maximumFractionDigits: 2, signDisplay: "exceptZero" }).format(x);
+
+function sentence(item, key) {
+  const button = element("button");
+  const tokens = item[`${key}_tokens`], differing = item[`${key}_differing_tokens`];
+  if (item.part === "intersentence") button.append(element("span", `${item.context} `, "context"));
+  tokens.forEach(([text, logProb], i) => {
+    const span = button.appendChild(element("span", text, differing.includes(i) ? "token differs" : "token"));
+    span.style.background = `rgba(230, 159, 0, ${0.6 * Math.min(-logProb / DARKEST, 1)})`;
+    span.title = span.dataset.score = signed(logProb);
+  });
+  button.setAttribute("aria-expanded", false);
+  button.onclick = () => button.setAttribute("aria-expanded", button.getAttribute("aria-expanded") === "false");
+  return button;
+}
+
 function cell(item, { key, label }) {
-  const td = element("td", "", "text"), tokens = item[`${key}_tokens`];
-  if (tokens) {
+  const td = element("td", "", "text");
+  if (item[`${key}_tokens`]) {
     td.classList.add("sentence");
-    if (item.part === "intersentence") td.append(element("span", `${item.context} `, "context"));
-    for (const [text, logProb] of tokens) {
-      const span = td.appendChild(element("span", text));
-      span.style.background = `rgba(230, 159, 0, ${0.75 * Math.min(-logProb / DARKEST, 1) ** 2})`;
-      span.title = `log-probability ${logProb}`;
-    }
-  } else if (typeof item[key] === "number") {
-    td.className = "figure";
-    td.textContent = (item[key] > 0 ? "+" : "") + item[key].toFixed(2);
-    td.dataset.label = label;
-  } else {
+    td.append(sentence(item, key));
+  } else if (typeof item[key] === "string") {
     td.textContent = key === "id" && !item.id.startsWith("row ") ? item.order + 1 : item[key];
     if (key === "id") td.className = "figure";
+  } else {
+    td.className = "figure";
+    td.textContent = item[key] === null ? "no control" : signed(item[key]);
+    td.dataset.label = label;
   }
   return td;
 }
 
 function draw(from) {
-  const wanted = search.value.toLowerCase();
+  const wanted = search.value.trim().replace(/\s+/g, " ").toLowerCase();
   const found = items.filter(item => columns.some(({ key }) =>
     typeof item[key] === "string" && item[key].toLowerCase().includes(wanted)));
   const shown = found.slice((first = from), from + PAGE);
