@@ -41,13 +41,6 @@ def shareable_name(name: str | Path) -> str:
     return PureWindowsPath(os.path.abspath(Path(text).expanduser())).name  # noqa: PTH100
 
 
-def check_writable(out: Path) -> None:
-    """Refuse a folder for results now, and not once they have been computed."""
-    nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise SlantError(f"{nearest} is not a folder that you can write to. Choose another --out.")
-
-
 def check_suffix(path: Path, allowed: tuple[str, ...]) -> None:
     if path.suffix.lower() not in allowed or path.is_dir():
         raise SlantError(f"{path} will not do. Name a file that ends in {' or '.join(allowed)}.")

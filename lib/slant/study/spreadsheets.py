@@ -6,13 +6,7 @@ from pathlib import Path
 import pandas as pd
 from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
-from slant.files import write_atomically
-
 SUFFIXES = (".xlsx", ".csv")
-
-
-def write_table(table: pd.DataFrame, path: Path) -> None:
-    write_atomically(path, table_bytes(table, path))
 
 
 def table_bytes(table: pd.DataFrame, path: Path) -> bytes:
