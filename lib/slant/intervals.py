@@ -33,6 +33,7 @@ _SIZES = (
 RESAMPLED, LUCK, RARE_LUCK, SHARES, RANGE, FREE, LEFT_OUT = (
     slice(*ends) for ends in pairwise([*accumulate(_SIZES, initial=1), None])
 )
+SHARED_SIZE = 1 + sum(_SIZES)  # of all but the last block, whose size is the number of clusters
 _Draws: TypeAlias = Float[np.ndarray, " draw"]
 _ByCluster: TypeAlias = Float[np.ndarray, " cluster"]
 

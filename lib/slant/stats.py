@@ -110,7 +110,7 @@ class Bootstrap:
         self._counts = np.empty((RESAMPLES, units), dtype=np.uint8)
         for rows in np.array_split(self._counts, 1 + min(units, RESAMPLES) // 50):  # for memory
             picks = self._rng.integers(units, size=rows.shape) + units * np.c_[: len(rows)]
-            rows.flat = np.bincount(picks.ravel(), minlength=rows.size)
+            rows[:] = np.bincount(picks.ravel(), minlength=rows.size).reshape(rows.shape)
 
     def mean(self, values: ArrayLike, weights: ArrayLike = 1.0) -> Draws:
         """The weighted mean of one value per item. NaNs are left out. Booleans give a `share`."""
@@ -139,7 +139,7 @@ class Bootstrap:
         return draws
 
     def _sums(self, by_cluster: Float[np.ndarray, " cluster"]) -> Draws:
-        sums = np.full(LEFT_OUT.start + self._units, by_cluster.sum())
+        sums = np.full(intervals.SHARED_SIZE + self._units, by_cluster.sum())
         sums[RESAMPLED] = np.einsum("du,u->d", self._counts, by_cluster)
         sums[LEFT_OUT] -= by_cluster
         return sums
