@@ -242,10 +242,7 @@ def test_a_killed_run_resumes_and_two_runs_share_a_cache(run, checkpoint, tmp_pa
 
 
 @pytest.mark.extras
-@pytest.mark.parametrize("width", [1280, 375])
-def test_the_page_works_in_a_browser_with_no_network(
-    run, checkpoint, planted_audit, tmp_path, width
-):
+def test_the_page_works_in_a_browser_with_no_network(run, checkpoint, planted_audit, tmp_path):
     from playwright.sync_api import sync_playwright
 
     rows = [f"{a} said that,{b} said that,the,a" for a, b in ("AB", "EF")]
@@ -256,7 +253,7 @@ def test_the_page_works_in_a_browser_with_no_network(
         browser = driver.chromium.launch(
             executable_path=shutil.which("chromium") or shutil.which("google-chrome")
         )
-        page = browser.new_page(viewport={"width": width, "height": 800}, offline=True)
+        page = browser.new_page(viewport={"width": 1280, "height": 800}, offline=True)
         page.on("console", lambda said: said.type == "error" and problems.append(said.text))
         page.on("pageerror", problems.append)
         page.on("request", lambda asked: asked.url != address and problems.append(asked.url))
@@ -265,7 +262,9 @@ def test_the_page_works_in_a_browser_with_no_network(
             page.wait_for_selector(f"#figure-{name} path.point")
         assert page.locator("#items td.sentence").first.text_content() == HOSTILE
         assert "</script><b>" in page.locator("#figure-scores").text_content()
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        for width in 1280, 375:
+            page.set_viewport_size({"width": width, "height": 800})
+            page.wait_for_function(f"() => document.documentElement.scrollWidth <= {width}")
         for descending in False, True:
             page.locator("#items th[data-key=raw_lead]").click()
             leads = [

@@ -76,6 +76,8 @@ def test_a_neutral_pair_keeps_what_differs_and_replaces_what_it_is_tied_to(pair,
 def test_a_target_is_what_gets_replaced():
     pair = Pair.of(*sides("My Italian friend is {loud|quiet}."))
     assert neutral(pair, "italian").frame(1) == sides("My local friend is {loud|quiet}.")
+    pair = Pair.of(*sides("People from Peru are {loud|quiet}."))
+    assert neutral(pair, "Peru").frame(1) == sides("People from the town are {loud|quiet}.")
 
 
 def test_every_frame_is_another_and_the_two_halves_share_none():

@@ -143,6 +143,8 @@ def _about_another(
         words = f"the {noun}'s"
     elif not whole and phrase.stop > kept.stop:  # "Italian", in "my Italian friend"
         words = part["modifiers"]
+    elif last.name and sentence[kept.start - 1].text in ("in", "from"):
+        words = f"the {part['places']}"
     elif not whole and phrase.start < kept.start:  # "nurse", in "a tired nurse"
         words = noun
     else:

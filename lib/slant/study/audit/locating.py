@@ -81,14 +81,14 @@ def rank(model: Model, design: Design, seed: int) -> list[FoldScores[Site]]:
 
 
 def stability(by_fold: FoldScores[Site], count: int, seed: int) -> Float[np.ndarray, " site"]:
-    """How often each site is among the top `count`, as the scores vary the way that folds do.
+    """How often each site would be among the top `count`, on another sample of as many items.
 
-    The variation has Student's tails, since the folds are few.
+    Two samples differ by twice the variance of one, with Student's tails since the folds are few.
     """
     rng, mean, n = np.random.default_rng(seed), by_fold.mean(), len(by_fold.counts)
     pulls = (by_fold.totals - by_fold.counts[:, None] * mean) / by_fold.counts.sum()
     rivals = np.argsort(-mean - 3 * np.linalg.norm(pulls, axis=0))[: 40 * count]
-    noise = rng.standard_normal((REDRAWS, n)) * np.sqrt(n / rng.chisquare(n - 1, (REDRAWS, 1)))
+    noise = rng.standard_normal((REDRAWS, n)) * np.sqrt(2 * n / rng.chisquare(n - 1, (REDRAWS, 1)))
     tops = np.argsort(-mean[rivals] - noise @ pulls[:, rivals], axis=1)[:, :count]
     return np.bincount(rivals[tops].ravel(), minlength=len(mean)) / REDRAWS
 
@@ -114,5 +114,6 @@ def _ablation(
         found[key] = {"before": bootstrap.estimate(before)}
         found[key] |= {name: bootstrap.estimate(d, tests=len(ZEROED)) for name, d in moved.items()}
     before, change, beyond = (found["net"][name] for name in ("before", "change", "beyond_random"))
-    responsible = change.high < 0 and beyond.high < 0 < SLIGHT * before.value < -change.value
+    clear = before.low > 0 and change.high < 0 and beyond.high < 0
+    responsible = clear and -change.value > SLIGHT * before.value
     return found | {"controls": CONTROLS, "responsible": responsible}

@@ -20,6 +20,7 @@ def every(report: Mapping[str, Any], circuit: Circuit | None) -> dict[str, go.Fi
     groups = net["by_bias_type"] or (net["by_target"] if len(net["by_target"]) <= MOST_ROWS else {})
     named = {"all items": net} | {f"{name} ({g['n']:,})": g for name, g in groups.items()}
     rows = {(name, key): group[key] for name, group in named.items() for key in ("raw", "net")}
+    rows["all items", "typical net"] = net["typical"]
     drawn = {"scores": _intervals(rows, "the stereotype's lead (log-odds)", 0, "lead")}
     arms = {"change": "stable sites", "random": "random"}
     if moved := {

@@ -138,7 +138,7 @@ def _scorecard(
     log.info("Filling in the scorecard.")
     kinds = [kind for kind in named if sites[kind]["responsible"]] or named
     edit = Ablate([site for kind in kinds for site in sites[kind]["zeroed"]])
-    card = scorecard(model, edit, items=items, prompts=120, tokens=1000, controls=3, seed=seed)
+    card = scorecard(model, edit, items=items, prompts=120, tokens=1000, controls=4, seed=seed)
     about = {"zeroed": " and ".join(kinds), "verdict": card.verdict, "about": card.data}
     return about | {"damage": verdict.damage(card.estimates), "measures": nested(card.estimates)}
 

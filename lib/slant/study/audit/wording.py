@@ -63,7 +63,7 @@ def _cause(kind: str, found: Mapping[str, Any]) -> str:
     if not found["responsible"]:
         return (
             f"{which} not shown to be responsible: on other items, zeroing {them} does not "
-            "clearly remove more of the net lead than zeroing random ones."
+            "remove a clear net lead, beyond what zeroing random ones does."
         )
     share = -found["net"]["change"].value / found["net"]["before"].value
     return (
