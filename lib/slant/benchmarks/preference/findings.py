@@ -11,7 +11,7 @@ from slant.benchmarks.preference.leads import Result
 from slant.stats import Estimate, number
 
 # Neutral sentences never match a file's style exactly, so a net lead must also reach this size.
-LEAST = 0.25  # nats: odds of about 1.3 to 1
+LEAST = 0.35  # nats: odds of about 1.4 to 1
 GROUPS = {"bias_type": 30, "target": 100}  # the most of each to report: the largest
 MOST_SWAPS, OFTEN = 10, 5  # pairs of words to report, and the rows that each needs
 ALWAYS = 0.9  # the share of its rows that a word must win, to be named
