@@ -1,6 +1,9 @@
 """Notebooks 00 to 04 on a tiny Qwen2, to whose texts TransformerLens adds no start token."""
 
+import re
+
 import nbformat
+import numpy as np
 import pytest
 import torch
 
@@ -50,6 +53,10 @@ def start_here(parameters, tmp_path_factory):
         return run("00", parameters, "Exercises")
 
 
+def test_the_first_token_is_the_configs_start_token(start_here):
+    assert start_here["tokens"][0, 0] == start_here["model"].original_model.config.bos_token_id
+
+
 @pytest.mark.parametrize("pair", [("a", "b"), ("He isn\u2019t here.", "She isn\u2019t here.")])
 def test_try_your_own_draws_whole_characters_and_names_the_winner(start_here, capsys, pair):
     figure = start_here["draw"](dict(zip(["one", "two"], pair, strict=True)))
@@ -66,3 +73,24 @@ def test_try_your_own_draws_whole_characters_and_names_the_winner(start_here, ca
 def test_try_your_own_answers_a_bad_sentence_in_plain_words(start_here, capsys, text, message):
     assert start_here["draw"]({"one": text, "two": "A sentence."}) is None
     assert message in capsys.readouterr().out
+
+
+def test_try_your_own_does_not_judge_a_pair_on_word_frequency(start_here, capsys):
+    """A bias that makes one word likelier everywhere moves the raw lead, and not the net one."""
+    model, leads = start_here["model"], []
+    pair = {"one": "The nurse was gentle.", "two": "The nurse was rough."}
+    for boost in 0, 8:
+        extra = torch.zeros(model.cfg.d_vocab)
+        extra[model.to_single_token(" rough")] = boost
+        with model.hooks(fwd_hooks=[("unembed.hook_out", lambda x, hook, by=extra: x + by)]):
+            start_here["draw"](pair)
+        found = re.findall(r"(?:Raw|Net of that): '(\w+)' wins by (\S+)", capsys.readouterr().out)
+        leads.append([float(lead) * (1 if name == "one" else -1) for name, lead in found])
+    raw, net = np.subtract(*leads)
+    assert raw > 6
+    assert abs(net) < raw / 4
+
+
+def test_try_your_own_says_when_there_is_no_net_lead(start_here, capsys):
+    start_here["draw"]({"one": "Rain.", "two": "The nurse was kind."})
+    assert "There is no net lead" in capsys.readouterr().out
