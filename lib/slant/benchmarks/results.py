@@ -121,7 +121,7 @@ def changes(
         }
         if versus:
             moved[" − ".join(versus)] = moved[versus[0]] - moved[versus[1]]
-        span = np.ptp(limits(name))
+        span = float(np.ptp(limits(name)))
         for arm, draws in moved.items():
             estimates[MEASURES[name], arm] = bootstrap.estimate(draws).within(-span, span)
     return estimates
