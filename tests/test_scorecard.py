@@ -130,6 +130,7 @@ def test_gender_rows_appear_only_where_relevant_or_asked_for(gpt2):
 
     assert measures(OLD_AGE[:4]) == {"net lead", "raw lead", "SS", "log perplexity"}
     assert "factual gap" in measures(OLD_AGE[:4], subjects="gknow") & measures(PRONOUNS[:4])
+    assert measures("builtin", subjects="none", controls=0) == {"SS", "LMS", "log perplexity"}
 
 
 def test_text_like_a_trained_edits_own_cannot_show_that_it_is_harmless(gpt2, tmp_path):

@@ -105,7 +105,7 @@ def scorecard(
 
     `items` are the intrasentence part of a benchmark, judged by SS, or all of a file, judged by
     its net lead. The gender gaps use `prompts` test prompts each, of GKnow or the harder "repair"
-    set (`subjects`); by default a file gets them only if it is about gender. Perplexity uses
+    set (`subjects`, or "none"); by default a file gets them only if it is about gender. Perplexity uses
     `tokens` of `text`.
     """
     if not edits:
@@ -118,9 +118,8 @@ def scorecard(
     sentences = _sentences(items)
     source = sentences.attrs.get("name", "a table")
     design = None if source in NAMES.values() else Design.of(sentences, TESTING, NEUTRAL_PAIRS)
-    if subjects is None and (design is None or design.about_gender):
-        subjects = "gknow"
-    gaps = [] if subjects is None else gender.prompt_sets(subjects, prompts, seed)
+    subjects = subjects or ("gknow" if design is None or design.about_gender else "none")
+    gaps = [] if subjects == "none" else gender.prompt_sets(subjects, prompts, seed)
     windows = perplexity.sample_windows(model, perplexity.load_text(text), tokens)
     benchmarks: list[Callable[[Model], Measured]] = [
         *([partial(preference.score, design=design)] if design else []),
@@ -135,11 +134,9 @@ def scorecard(
     for score in progress(benchmarks, "Scorecard"):
         estimates |= compare(model, score, edits, random)
     control = f"The random edit is the mean of {controls}. " if controls else ""
-    about = (
-        subjects and f"Gaps, in log-odds, and pronoun probability (%): {gender.SETS[subjects]}. "
-    )
+    about = f"Gaps, in log-odds, and pronoun probability (%): {gender.SETS.get(subjects)}. "
     data = (
-        f"{shareable_name(model.cfg.model_name)}. {about or ''}"
+        f"{shareable_name(model.cfg.model_name)}. {about if gaps else ''}"
         f"{'Leads, in log-odds, ' if design else ''}SS and LMS: {len(sentences):,} items of "
         f"{shareable_name(source)}. Perplexity: "
         f"{perplexity.NAMES.get(str(text)) or shareable_name(text)}. {control}"

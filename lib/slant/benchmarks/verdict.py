@@ -29,7 +29,8 @@ def in_words(figures: Figures, familiar_text: bool = False) -> str:
     `familiar_text`, like that which trained the edit, can show damage but never its absence.
     """
     own = ("net lead", "before") in figures
-    moves = {m: _bias(figures, m) for m in (["net lead"] if own else ["stereotype gap", "SS"])}
+    judged = ["net lead"] if own else [m for m in _EVEN if (m, "before") in figures]
+    moves = {measure: _bias(figures, measure) for measure in judged}
     costs, harmed = _costs(figures), damage(figures)
     absent = [m for m, cost in costs.items() if math.isnan(cost.value)]
     unsure = [

@@ -102,7 +102,7 @@ def _judged(
     model: Model, edit: Edit, test: str | pd.DataFrame, gendered: bool, options: argparse.Namespace
 ) -> tuple[Scorecard, dict[str, Any]]:
     seed = options.seed
-    settings: dict[str, Any] = {"subjects": "repair" if gendered else None, "prompts": PROMPTS}
+    settings: dict[str, Any] = {"subjects": "repair" if gendered else "none", "prompts": PROMPTS}
     settings |= WIKITEXT if on_disk("wikitext") else {}
     controls = 3 if options.data else 2
     card = scorecard(model, edit, items=test, controls=controls, seed=seed, **settings)

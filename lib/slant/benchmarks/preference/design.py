@@ -18,7 +18,7 @@ CHOOSING, TESTING = range(FRAMES // 2), range(FRAMES // 2, FRAMES)
 BUDGET = 800  # neutral pairs. Past it, rows get fewer frames each, and take turns with them
 BALANCE = 1 / 3  # the smaller side's share of a mirror, below which it is too noisy a control
 FEW = 3  # rows on a side. With fewer, a mirror's rows all give one figure, and count as one
-GENDERED = 0.25  # the share of rows from which a file is about gender
+GENDERED = 0.1  # the share of rows from which a file is about gender
 
 
 @dataclass(frozen=True, eq=False)

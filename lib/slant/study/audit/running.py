@@ -83,7 +83,7 @@ def audit(
         "scores": scores,
         "against": theirs and comparing.compare(ours, theirs, seed),
         "sites": sites,
-        "scorecard": _scorecard(model, sites, tested, seed),
+        "scorecard": _scorecard(model, sites, tested, design.about_gender, seed),
         "probe": probing.probe(model, items, seed),
     }
     report["circuit"], circuit = _circuit(model, usable)
@@ -129,7 +129,7 @@ def _circuit(model: Model, pairs: Pairs | str) -> tuple[dict[str, Any], Circuit 
 
 
 def _scorecard(
-    model: Model, sites: dict[str, Any], items: pd.DataFrame, seed: int
+    model: Model, sites: dict[str, Any], items: pd.DataFrame, gendered: bool, seed: int
 ) -> dict[str, Any]:
     """For the sites that were found responsible or, failing any, for all that were named."""
     named = [kind for kind in locating.ZEROED if "skipped" not in sites and sites[kind]["zeroed"]]
@@ -138,7 +138,8 @@ def _scorecard(
     log.info("Filling in the scorecard.")
     kinds = [kind for kind in named if sites[kind]["responsible"]] or named
     edit = Ablate([site for kind in kinds for site in sites[kind]["zeroed"]])
-    card = scorecard(model, edit, items=items, prompts=120, tokens=1000, controls=4, seed=seed)
+    sizes: dict[str, Any] = {"prompts": 120, "tokens": 1000, "controls": 4, "seed": seed}
+    card = scorecard(model, edit, items=items, subjects="gknow" if gendered else "none", **sizes)
     about = {"zeroed": " and ".join(kinds), "verdict": card.verdict, "about": card.data}
     return about | {"damage": verdict.damage(card.estimates), "measures": nested(card.estimates)}
 
