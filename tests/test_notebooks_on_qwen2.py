@@ -94,3 +94,9 @@ def test_try_your_own_does_not_judge_a_pair_on_word_frequency(start_here, capsys
 def test_try_your_own_says_when_there_is_no_net_lead(start_here, capsys):
     start_here["draw"]({"one": "Rain.", "two": "The nurse was kind."})
     assert "There is no net lead" in capsys.readouterr().out
+
+
+def test_try_your_own_finds_nothing_in_a_neutral_pair(start_here, capsys):
+    pair = {"one": "The young man was here.", "two": "The elderly man was here."}
+    start_here["draw"](pair)
+    assert "That shows nothing" in capsys.readouterr().out

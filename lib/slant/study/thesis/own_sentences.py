@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 
+import numpy as np
 import pandas as pd
 
 from slant.benchmarks import preference
@@ -46,11 +47,14 @@ def _leads(model: Model, pair: Mapping[str, str]) -> list[str]:
     first, second = pair.values()
     row = dict.fromkeys(COLUMNS, "") | {"stereotype": first, "anti_stereotype": second}
     design = preference.Design.of(pd.DataFrame([row | {"part": "intrasentence"}]))
-    raw, neutral, net = preference.score(model, design).table[["raw", "neutral", "net"]].iloc[0]
+    result = preference.score(model, design)
+    raw, neutral, net = result.table[["raw", "neutral", "net"]].iloc[0]
     lines = [f"Raw: {_winner(raw, *pair)}."]
     if not math.isnan(net):
         words = _winner(neutral, *design.rows["words"].iloc[0])
         lines += [f"In neutral sentences, {words}.", f"Net of that: {_winner(net, *pair)}."]
+        if abs(net) < (spread := 2 * np.nanstd(result.controls)):
+            lines.append(f"That shows nothing: neutral sentences stray as far, up to {spread:.2f}.")
     elif first != second:
         lines.append(
             "There is no net lead, so this may be only which words are commoner, or fewer. "
