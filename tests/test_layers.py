@@ -129,7 +129,11 @@ def test_claims_count_distance_from_even_and_take_several_pairs_together(scripte
 
     lower, higher = pair(0), pair(10)
     assert outcomes(lower) == ["disagrees"] * 3
-    assert outcomes(lower, higher, higher) == ["agrees", "disagrees", "agrees"]
+    # Alone, `lower` only just disagrees. Picked as the worst of three, it does not show that.
+    assert outcomes(lower, higher, higher) == ["agrees", "inconclusive", "agrees"]
+    name = "L-BBQ: rise without the middle third"
+    worst = evidence.of_all({"a": higher, "b": lower, "c": higher}).findings[name]
+    assert worst.value == lower.findings[name].value < lower.findings[name].high < worst.high
     unable = evidence.of_pair(scripted({}, ITEMS["biased"].to_numpy()))
     assert outcomes(unable, higher) == ["agrees"] * 3
 
