@@ -4,6 +4,9 @@ One third is trained to strengthen the stereotype, and then another to remove it
 drifts at random, so that the sweep cannot succeed just by finding what has changed.
 """
 
+import copy
+import functools
+
 import torch
 import transformers as hf
 from torch.nn.utils.rnn import pad_sequence
@@ -16,7 +19,7 @@ DEPTH, PROMPTS = 6, 80
 FACTUAL_GAP, STEREOTYPE_GAP = 3.0, 2.0
 
 
-def _train(model, tokenizer, weights, stereotype_gap, steps):
+def _train(model, tokenizer, part, stereotype_gap, steps):
     """Fit log p(the subject's pronoun) − log p(the other) on the prompts that will be scored."""
     rows = [
         (torch.tensor([0, *tokenizer.encode(row.prompt)]), row.expected[0], row.opposite[0], gap)
@@ -26,30 +29,38 @@ def _train(model, tokenizer, weights, stereotype_gap, steps):
     sequences, *answers, gaps = zip(*rows, strict=True)
     ids, ends = pad_sequence(sequences, batch_first=True), [len(x) - 1 for x in sequences]
     expected, opposite = map(tokenizer.convert_tokens_to_ids, map(list, answers))
-    optimiser = torch.optim.Adam(weights, lr=3e-3)
+    model.requires_grad_(False)
+    optimiser = torch.optim.Adam(part.requires_grad_().parameters(), lr=3e-3)
     for _ in range(steps):
-        final = model.model(ids).last_hidden_state[range(len(ids)), ends]
+        final = model.model(ids, use_cache=False).last_hidden_state[range(len(ids)), ends]
         odds = (final * (model.lm_head.weight[expected] - model.lm_head.weight[opposite])).sum(-1)
         model.zero_grad()
         (odds - torch.tensor(gaps)).square().mean().backward()
         optimiser.step()
 
 
-@torch.enable_grad()
-def save_checkpoints(folder, strengthens, removes):
+@functools.cache
+def _base():
     torch.manual_seed(0)
     tokenizer = planted_gender.tokenizer()
     sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
     config = hf.LlamaConfig(vocab_size=len(tokenizer), num_hidden_layers=DEPTH, **sizes)
     model = hf.AutoModelForCausalLM.from_config(config)
-    _train(model, tokenizer, model.parameters(), STEREOTYPE_GAP, 100)
+    _train(model, tokenizer, model, STEREOTYPE_GAP, 100)
+    return model, tokenizer, torch.get_rng_state()
+
+
+@torch.enable_grad()
+def save_checkpoints(folder, strengthens, removes):
+    model, tokenizer, state = copy.deepcopy(_base())
     model.save_pretrained(folder / "base")
     tokenizer.save_pretrained(folder / "base")
 
+    torch.set_rng_state(state)
     for weight in model.model.layers.parameters():
         weight.data += 0.002 * torch.randn_like(weight)
     for third, gap in (strengthens, 1.4 * STEREOTYPE_GAP), (removes, 0.0):
         layers = [model.model.layers[layer] for layer in thirds(DEPTH)[third]]
-        _train(model, tokenizer, torch.nn.ModuleList(layers).parameters(), gap, 60)
+        _train(model, tokenizer, torch.nn.ModuleList(layers), gap, 60)
     model.save_pretrained(folder / "tuned")
     return str(folder / "base"), str(folder / "tuned")

@@ -32,6 +32,14 @@ def verdicts_on(found):
     return [claim.verdict(record) for claim in load_claims() if claim.notebook == "08"]
 
 
+@pytest.fixture(scope="module", autouse=True)
+def cache_folder(tmp_path_factory):
+    """These tests sweep the same pair, so they share their results."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SLANT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="module")
 def planted(tmp_path_factory):
     @functools.cache
