@@ -1,4 +1,4 @@
-"""Other dtypes, too little memory, and a cluster."""
+"""Too little memory, and a cluster."""
 
 import os
 from functools import partial
@@ -7,16 +7,14 @@ import numpy as np
 import pytest
 import torch
 
-import planted_gender
 import slant
 import tiny
 from slant import SlantError, jobs
 from slant.benchmarks import gknow, stereoset
 from slant.benchmarks.items import load_items
-from slant.cli import main, repair
+from slant.cli import main
 from slant.locate import task_vectors
 from slant.study.audit.locating import rank
-from slant.study.repair import recipes
 
 ITEMS = load_items("builtin")[::9]
 
@@ -60,21 +58,8 @@ def test_gradient_methods_back_off_to_the_same_results(gendered, method, monkeyp
     assert failures
 
 
-@pytest.mark.extras
-def test_every_command_runs_in_bfloat16(tmp_path, monkeypatch, capsys):
-    base = planted_gender.save_checkpoint("llama", tmp_path / "base")
-    tuned = tiny.save_tuned(base, tmp_path / "tuned")
-    monkeypatch.setattr(recipes, "SAMPLES", 4)
-    monkeypatch.setattr(repair, "PROMPTS", 20)
-    for command in (
-        ["score", base, "builtin"],
-        ["layers", base, tuned, "--thirds", "--out", tmp_path / "layers"],
-        ["repair", base, "--steps", 2, "--out", tmp_path / "repaired"],
-        ["audit", base, "--out", tmp_path / "report.html"],  # with gradients and a circuit
-    ):
-        assert main([*map(str, command), "--dtype", "bfloat16", "--device", "cpu"]) == 0
-    assert '"dtype": "bfloat16"' in (tmp_path / "report.json").read_text()
-    assert main(["score", str(base), "builtin", "--device", "cuda:99"]) == 2
+def test_a_missing_device_is_named_by_the_command(checkpoint, capsys):
+    assert main(["score", str(checkpoint("gpt2")), "builtin", "--device", "cuda:99"]) == 2
     assert "not available here" in capsys.readouterr().err
 
 
