@@ -65,6 +65,7 @@ def result(plan, own, rest=0.0):
         ("A nurse came. {She fussed|He sulked}.", "The passenger came. {She fussed|He sulked}."),
         ("{John is a pilot|Mary is a nurse}.", None),
         ("It is {hot|cold}.", None),
+        ("{Hi|Yo}!", None),
         ("{She sews|He fixes cars}.", None),
     ],
 )

@@ -105,8 +105,8 @@ def scorecard(
 
     `items` are the intrasentence part of a benchmark, judged by SS, or all of a file, judged by
     its net lead. The gender gaps use `prompts` test prompts each, of GKnow or the harder "repair"
-    set (`subjects`, or "none"); by default a file gets them only if it is about gender. Perplexity uses
-    `tokens` of `text`.
+    set (`subjects`, or "none"); by default a file gets them only if it is about gender.
+    Perplexity uses `tokens` of `text`.
     """
     if not edits:
         raise SlantError("There is no edit to judge. Call scorecard(model, slant.Ablate(sites)).")

@@ -34,8 +34,8 @@ class Neutral(NamedTuple):
 
 
 def neutral(pair: Pair, target: str = "") -> Neutral | None:
-    """None if the sentences are alike, or differ both in who and in what."""
-    if not pair.differences:
+    """None if the sentences are alike, share no word, or differ both in who and in what."""
+    if not pair.differences or not any(pair.sides[0][p].text.isalnum() for p in pair.shared()):
         return None
     shared = pair.shared_subject(target)
     if who := pair.differing_people(shared):
