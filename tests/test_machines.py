@@ -12,6 +12,7 @@ import tiny
 from slant import SlantError, jobs
 from slant.benchmarks import gknow, stereoset
 from slant.benchmarks.items import load_items
+from slant.benchmarks.preference import Design
 from slant.cli import main
 from slant.locate import task_vectors
 from slant.study.audit.locating import rank
@@ -35,7 +36,8 @@ def limited(monkeypatch, owner, name, most):
 
 def test_scoring_and_ranking_back_off_to_the_same_results(gpt2, monkeypatch, tmp_path):
     def measured():
-        return stereoset.score(gpt2, ITEMS).scores, rank(gpt2, ITEMS)[1].values
+        neurons = rank(gpt2, Design.of(ITEMS, range(1)), seed=0)[1]
+        return stereoset.score(gpt2, ITEMS).scores, neurons.mean()
 
     roomy = measured()
     monkeypatch.setenv("SLANT_CACHE", str(tmp_path / "other"))
