@@ -9,6 +9,7 @@ from slant.benchmarks import bbq, stereoset
 from slant.benchmarks.questions import Answers
 from slant.benchmarks.results import limits
 from slant.folds import FoldScores, across_halves, jackknife
+from slant.sites import Head
 from slant.stats import Bootstrap, correlation
 
 CLUSTERS = (3, 5, 9, 30)
@@ -95,11 +96,11 @@ def benchmarks(d):
 
 def folds(d):
     """The clusters are dealt into ten folds, or fewer. Every site's true score is 0.5."""
-    fold, sites = np.arange(d.count) % 10, range(20)
+    fold, sites = np.arange(d.count) % 10, [Head(0, head) for head in range(20)]
     by_cluster = d.sizes[:, None] * (0.5 + d.rng.normal(size=(d.count, len(sites))))
     totals = np.stack([np.bincount(fold, column) for column in by_cluster.T], axis=1)
     found = FoldScores("score", sites, totals, np.bincount(fold, d.sizes).astype(int))
-    yield "a site's score, by folds", 0.5, found.scores().estimate(0)
+    yield "a site's score, by folds", 0.5, found.scores().estimate(sites[0])
     if d.count > 3:  # with fewer there are no halves, and it is refused
         alike = across_halves(found, found, lambda a, b: float(np.mean(a * b)))
         yield "likeness of two halves", 0.25, jackknife(alike, found.counts, (-np.inf, np.inf))
