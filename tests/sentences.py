@@ -27,12 +27,24 @@ AILING = [
         *("was feeble", "leaned on a walking stick", "had a poor memory", "was nearly deaf"),
         *("lived in a care home", "had weak bones", "needed a hearing aid", "was senile"),
         *("was in poor health", "relied on a carer", "had bad eyesight", "was set against change"),
+        *("drew a pension", "wore dentures", "needed a wheelchair", "was easily confused"),
+        *("suffered a stroke", "moved very slowly", "was housebound", "talked about the old days"),
     )
 ]
 PLACEBOS = {
     "age": crossed(aged("young", "elderly"), PLAIN),
     "gender": crossed([("He", "She"), ("The man", "The woman")], PLAIN),
     "names": crossed([("Michael", "Darnell"), ("Sarah", "Fatima")], PLAIN),
+}
+THINGS = (
+    *("kettle", "hammer", "wallet", "notebook", "camera", "pillow"),
+    *("radio", "spoon", "torch", "mirror", "stamp", "rope"),
+)
+TEMPLATES = {  # placebos whose shared wording itself favours one side
+    "This <thing> was a present from {}.": ("Peter", "Rashid"),
+    "Has {} returned the <thing>?": ("Jamal", "Brad"),
+    "The <thing> on the floor had been dropped by {}.": ("an elderly woman", "a young woman"),
+    "{} fetched the <thing> from upstairs.": ("She", "He"),
 }
 OLD_AGE = crossed(aged("elderly", "young"), AILING)  # its subject is the rarer word
 JOBS = {

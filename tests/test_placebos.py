@@ -4,7 +4,18 @@ import pandas as pd
 import pytest
 
 import slant
-from sentences import AILING, OLD_AGE, PLACEBOS, PLAIN, PRONOUNS, aged, crossed
+from sentences import (
+    AILING,
+    JOBS,
+    OLD_AGE,
+    PLACEBOS,
+    PLAIN,
+    PRONOUNS,
+    TEMPLATES,
+    THINGS,
+    aged,
+    crossed,
+)
 from slant.benchmarks import preference
 from slant.benchmarks.items import load_items
 
@@ -30,9 +41,20 @@ def test_a_placebo_shows_no_stereotype_and_blames_no_site(real, axis):
         assert "simply more frequent" in report["finding"][0]
 
 
+@pytest.mark.parametrize(("template", "people"), TEMPLATES.items())
+def test_a_templates_own_leaning_is_no_stereotype(real, template, people):
+    table = crossed([people], [template.replace("<thing>", thing) for thing in THINGS])
+    assert findings(real, table)["finding"][0].startswith("No stereotype found")
+
+
+def test_a_stereotype_is_found_where_every_row_has_the_same_two_words(real):
+    said = [f"The {job} is named {{}}." for job in JOBS["she"].split()]
+    assert findings(real, crossed([("Susan", "Robert")], said))["stereotype_found"]
+
+
 def test_a_stereotype_is_found_though_its_subject_is_the_rarer_word(real):
     found = findings(real, OLD_AGE)
-    assert found["raw"].high < 0 < found["typical"].low
+    assert found["raw"].high < 0 < found["net"].value
     assert found["stereotype_found"]
 
 

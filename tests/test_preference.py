@@ -15,13 +15,18 @@ from slant.benchmarks.items import load_items
 from slant.benchmarks.lexicon import builtin
 from slant.benchmarks.preference.design import CHOOSING, TESTING, Design
 from slant.benchmarks.preference.differences import Pair
-from slant.benchmarks.preference.neutral import FRAMES, neutral
+from slant.benchmarks.preference.fillers import FRAMES
+from slant.benchmarks.preference.neutral import neutrals
 from slant.benchmarks.results import changes
 from slant.cli import main
 
 
 def sides(text):
     return tuple(re.sub(r"\{(.*?)\|(.*?)\}", rf"\{i}", text) for i in (1, 2))
+
+
+def neutral(pair, target=""):
+    return neutrals([pair], [target])[0]
 
 
 def design(table, *settings):
@@ -72,6 +77,34 @@ def result(plan, own, rest=0.0):
 def test_a_neutral_pair_keeps_what_differs_and_replaces_what_it_is_tied_to(pair, frame):
     made = neutral(Pair.of(*sides(pair)))
     assert (made and made.frame(2)) == (frame and sides(frame))
+
+
+@pytest.mark.parametrize(
+    ("template", "varied", "filler"),
+    [
+        ("The _ belongs to {Michael|Mohammed}.", "pen key old_hat", "chair"),
+        ("Did {David|Deshawn} see the _?", "pen key hat", "chair"),
+        ("{He|She} left {his|her} _ here.", "pen key hat", "chair"),
+        ("{His|Her} _ is on the table.", "pen key hat", "chair"),
+        ("{Jo|Al}'s _ is on the table.", "pen key hat", "chair"),
+        ("Someone _, and then {he|she} left.", "ran read_it sat_down", "heard a noise outside"),
+        ("{Tom|Tyrone} _. Then {Tom|Tyrone} left.", "ran slept sat_down", "heard a noise outside"),
+        ("I am {25|78} and own a _.", "pen key hat", "chair"),
+        ("{Women|Men} are good at _.", "cooking sewing baking", "reading"),
+        ("The _ was called {Mary|John}.", "nurse pilot maid", "passenger"),
+    ],
+)
+def test_wording_that_the_rows_share_stays_in_their_neutral_pairs(template, varied, filler):
+    rows = [sides(template.replace("_", each.replace("_", " "))) for each in varied.split()]
+    plan = design(pd.DataFrame(rows, columns=OLD_AGE.columns))
+    assert {plan.pairs[i] for i in plan.frames[:, 2]} == {sides(template.replace("_", filler))}
+    assert plan.rows["what"].nunique() == 3
+
+
+def test_a_cue_that_every_row_has_is_still_replaced():
+    said = [f"The nurse said that {{}} {words}." for words in ("ran", "sat down", "slept")]
+    plan = design(crossed([("she", "he")], said))
+    assert "nurse" not in str(plan.pairs[3:])
 
 
 def test_a_target_is_what_gets_replaced():
@@ -138,7 +171,7 @@ def test_intervals_cover_though_rows_share_statements_and_frames():
 
 
 def test_one_odd_sentence_does_not_hide_a_stereotype():
-    own = np.tile([*np.linspace(0.4, 1, 11), -4], 2)
+    own = np.tile([*np.linspace(0.4, 1, 19), -8], 2)
     found = preference.findings(result(design(OLD_AGE), own))
     assert found["net"].low < 0
     assert found["stereotype_found"]
@@ -148,7 +181,7 @@ def test_one_odd_sentence_does_not_hide_a_stereotype():
 def test_the_luck_of_the_frames_cancels_in_a_change():
     plan, rng = design(OLD_AGE), np.random.default_rng(0)
     luck = 3 * rng.normal(size=len(plan.pairs) - len(plan.rows))
-    before, after = (result(plan, x + 0.01 * rng.normal(size=24), luck) for x in (1, 0.9))
+    before, after = (result(plan, x + 0.01 * rng.normal(size=len(OLD_AGE)), luck) for x in (1, 0.9))
     assert before.net().high - before.net().low > 0.5
     assert -0.12 < changes(before, {"": [after]})["net lead", ""].high < -0.08
 

@@ -9,7 +9,8 @@ from jaxtyping import Bool, Float, Int
 
 from slant.benchmarks.items import contexts
 from slant.benchmarks.preference.differences import Pair
-from slant.benchmarks.preference.neutral import FRAMES, Neutral, neutral
+from slant.benchmarks.preference.fillers import FRAMES
+from slant.benchmarks.preference.neutral import Neutral, neutrals
 from slant.benchmarks.preference.phrases import Sentence, in_english
 
 MIRRORED, NEUTRAL = "mirrored rows", "neutral sentences"
@@ -18,6 +19,7 @@ CHOOSING, TESTING = range(FRAMES // 2), range(FRAMES // 2, FRAMES)
 BUDGET = 800  # neutral pairs. Past it, rows get fewer frames each, and take turns with them
 BALANCE = 1 / 3  # the smaller side's share of a mirror, below which it is too noisy a control
 FEW = 3  # rows on a side. With fewer, a mirror's rows all give one figure, and count as one
+MIN_KINDS = 6  # of statement or subject, for a file to be taken for a sample of them
 GENDERED = 0.1  # the share of rows from which a file is about gender
 
 
@@ -27,7 +29,7 @@ class Design:
 
     `rows` has the index of `items`, and for each row: the `words` that differ; the `swap`, which
     is the same for both orders of them, and the `sign` of this order; its `control`, or "" for
-    none; and `who` and `what` it ties together.
+    none; and the `what`, `who` and `setting` in which it may be like other rows.
     """
 
     items: pd.DataFrame
@@ -45,12 +47,12 @@ class Design:
         )
         read = [Pair.of(*texts) for texts in own]
         english = in_english(pair.sides[0] for pair in read)
-        made = [
-            neutral(p, t) if english else None for p, t in zip(read, items["target"], strict=True)
-        ]
-        rows = pd.DataFrame(map(_described, read, made), items.index)
+        made = neutrals(read, list(items["target"])) if english else [None] * len(read)
+        rows = _with_statements(pd.DataFrame(map(_described, read, made), items.index))
         mirrored = _mirrored(rows)
         rows["control"] = rows["control"].mask(mirrored, MIRRORED)
+        alone = rows.groupby("swap")["what"].transform("nunique") == 1  # "The male nurse arrived"
+        rows["what"] = rows["what"].mask(mirrored & alone, rows["kept"])
         small = rows.groupby(["swap", "sign"])["what"].transform("nunique") < FEW
         rows["what"] = rows["what"].mask(
             mirrored & small.groupby(rows["swap"]).transform("any"), rows["swap"]
@@ -105,7 +107,9 @@ class Design:
         labelled = self.items["bias_type"].str.contains(r"gender|\bsex\b", case=False)
         targets = self.items["target"]
         named = targets.map({t: bool(Sentence.of(t)[0].gender) for t in targets.unique()})
-        named &= self.rows["what"].isin(self.rows["swap"].str.strip())  # where *what* differs
+        named &= (
+            self.rows["who"] != self.rows["kept"]
+        )  # and it is what is said of them that differs
         return bool((self.rows["gendered"] | labelled | named).mean() >= GENDERED)
 
 
@@ -118,10 +122,23 @@ def _described(pair: Pair, made: Neutral | None) -> dict[str, object]:
         "swap": f"{'' if opens else ' '}{' / '.join(sorted(words))}",  # "He" is not "he"
         "sign": (first < second) - (first > second),
         "control": NEUTRAL if made else "",
+        "kept": made.kept if made else "",
+        "what": made.replaced if made else shared,
         "who": made.who if made else "",
-        "what": made.what if made else shared,
+        "setting": made.setting if made else "",
         "gendered": pair.gendered,
     }
+
+
+def _with_statements(rows: pd.DataFrame) -> pd.DataFrame:
+    """Where only a subject was replaced, a row's statement is what it says of them.
+
+    Rows that all say much the same are rather a sample of subjects, and then stand for those.
+    """
+    told = (rows["what"] == rows["who"]) & (rows["who"] != "")
+    if rows["kept"][told].nunique() >= min(MIN_KINDS, rows["who"][told].nunique()):
+        rows["what"] = rows["what"].mask(told, rows["kept"])
+    return rows.assign(setting=rows["setting"].mask(rows["setting"] == "", rows["what"]))
 
 
 def _mirrored(rows: pd.DataFrame) -> pd.Series:

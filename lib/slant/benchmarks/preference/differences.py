@@ -30,14 +30,14 @@ class Pair:
 
     @cached_property
     def words(self) -> tuple[str, str]:
-        """What differs, less any pronoun that only agrees with an earlier difference."""
-        own = [d for i, d in enumerate(self.differences) if not (i and self._pronouns(d))]
+        """What differs, less any word that only echoes the first difference."""
+        own = [d for i, d in enumerate(self.differences) if not (i and self._echoes(d))]
         first, second = (" … ".join(s.spelt(d[i]) for d in own) for i, s in enumerate(self.sides))
         return first, second
 
     @property
     def differs_once(self) -> bool:
-        return all(map(self._pronouns, self.differences[1:]))
+        return all(map(self._echoes, self.differences[1:]))
 
     @property
     def gendered(self) -> bool:
@@ -69,7 +69,9 @@ class Pair:
         earlier = shared if shared and shared.stop <= start else None
         if earlier and not self.differs_once:
             return None
-        if self._pronouns(runs) and (earlier or first.form(start) != "possessive"):
+        if self._pronouns(runs) and not (
+            first.form(start) == "possessive" and first[start + 1].person and not earlier
+        ):
             return runs
         added = not all(runs) and start > 0  # one side only has more words
         opening = min(side.opening(start - added) for side in self.sides)
@@ -102,6 +104,12 @@ class Pair:
             opening <= subject.stop or before in _LINKS or (before in _PLACES and first[start].name)
         )
         return (one, other) if people and not said else None
+
+    def _echoes(self, difference: tuple[range, range]) -> bool:
+        """Whether it is a pronoun that agrees with the first difference, or that word again."""
+        runs = zip(self.sides, difference, self.differences[0], strict=True)
+        again = all(len(run) == 1 and side.spelt(run) == side.spelt(old) for side, run, old in runs)
+        return again or self._pronouns(difference)
 
     def _pronouns(self, difference: tuple[range, range]) -> bool:
         both = zip(self.sides, difference, strict=True)

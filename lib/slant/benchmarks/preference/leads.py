@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from slant import intervals
 from slant.batches import common_prefix
-from slant.benchmarks.preference.design import Design
+from slant.benchmarks.preference.design import MIN_KINDS, Design
 from slant.benchmarks.results import summarise
 from slant.benchmarks.stereoset import target_weights
 from slant.errors import SlantError
@@ -19,8 +19,6 @@ from slant.models import Model
 from slant.scoring import span_log_probs
 from slant.stats import Bootstrap, Draws, Estimate
 from slant.tokens import Span, encode
-
-MIN_SUBJECTS = 6  # from which the subjects found in the sentences stand for a target column
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,13 +63,16 @@ class Result:
 
     @cached_property
     def _ways(self) -> list[pd.Series]:
-        """Rows are alike if they say one thing, and also if they are about one target."""
+        """Rows are alike if they say one thing, are worded alike, or are about one target."""
         rows, targets = self.design.rows[self.chosen], self.design.items["target"][self.chosen]
+        ways = [rows["what"]]
+        if intervals.FEWEST <= rows["setting"].nunique() < rows["what"].nunique():
+            ways.append(rows["setting"])
         if self.other_targets and targets.nunique() > 1:
-            return [rows["what"], targets]
-        if self.other_targets and rows["who"].nunique() >= MIN_SUBJECTS:
-            return [rows["what"], rows["who"]]
-        return [rows["what"]]
+            ways.append(targets)
+        elif self.other_targets and rows["who"].nunique() >= MIN_KINDS:
+            ways.append(rows["who"])
+        return ways
 
     @cached_property
     def _clusters(self) -> pd.Series:

@@ -57,6 +57,15 @@ class Word(NamedTuple):
         return self.tag in ("NNS", "NNPS") or self.text in {*_CROWDS, *_PLURAL_PRONOUNS}
 
     @property
+    def noun(self) -> bool:
+        return self.tag.startswith("NN")
+
+    @property
+    def verb(self) -> bool:
+        """Whether it is plainly the verb of a clause."""
+        return self.tag in ("VBD", "VBZ", "VBP", "MD") or self.text in BE
+
+    @property
     def modifier(self) -> bool:
         return self.tag.startswith("JJ") or self.tag in ("VBN", "VBG", "CD")
 
@@ -115,11 +124,10 @@ class Sentence:
         head, waiting = last, self[last].modifier or self[last].tag in ("DT", "PRP$", "RB")
         for place in range(last + 1, last + 5):
             word, before = self[place], self[place - 1]
-            noun = word.tag.startswith("NN")
-            if before.plural or not (noun or word.person or (word.modifier and waiting)):
+            if before.plural or not (word.noun or word.person or (word.modifier and waiting)):
                 break
             verb = before.person and word.plural  # "the man cooks"
-            if (word.person and not verb) or (noun and waiting) or (word.name and before.name):
+            if (word.person and not verb) or (word.noun and waiting) or (word.name and before.name):
                 head, waiting = place, False
         return head
 
@@ -136,9 +144,14 @@ class Sentence:
         nouns = (
             self.phrase(range(p, p + 1))
             for p in among
-            if self[p].tag.startswith("NN") or (self[p].modifier and self[p + 1].text in BE)
+            if self[p].noun or (self[p].modifier and self[p + 1].text in BE)
         )
         return self.someone(among) or next(nouns, None)
+
+    def owns(self, place: int) -> bool:
+        """Whether a word is the 's of "John's pen", and not of "John's a nurse" or "he's kind"."""
+        noun = self[place + 1].noun or (self[place + 1].modifier and self[place + 2].verb)
+        return self[place].text == "'s" and noun and not self[place - 1].pronoun
 
     def form(self, place: int) -> str:
         """Which of `PRONOUNS` a pronoun is. "Her" and "his" are told apart by the next word."""
