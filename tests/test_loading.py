@@ -50,6 +50,45 @@ def test_no_weight_is_made_up(copied, architecture, change, message):
         slant.load(folder)
 
 
+@pytest.mark.parametrize("value", [torch.nan, -torch.inf])
+def test_a_weight_that_is_not_finite_is_named(copied, value):
+    weight = torch.ones(32).index_fill(0, torch.tensor(7), value)
+    rewrite(folder := copied("llama"), lambda tensors: tensors | {"model.norm.weight": weight})
+    with pytest.raises(SlantError, match=r"model.norm.weight .* NaN or infinity. Give"):
+        slant.load(folder)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "setting", "prefix"),
+    [
+        ("gpt2", "n_layer", ""),
+        ("gpt2", "n_layer", "transformer."),
+        ("llama", "num_hidden_layers", ""),
+    ],
+)
+def test_no_stored_layer_goes_unused(copied, architecture, setting, prefix):
+    folder = copied(architecture)
+    rewrite(folder, lambda tensors: {key.removeprefix(prefix): x for key, x in tensors.items()})
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {setting: config[setting] - 1}))
+    with pytest.raises(SlantError, match=f"more layers than the {config[setting] - 1} in"):
+        slant.load(folder)
+
+
+def test_a_tower_or_a_layer_for_multi_token_prediction_is_no_surplus(copied):
+    folder = copied("llama")
+    count = json.loads((folder / "config.json").read_text())["num_hidden_layers"]
+    names = [
+        f"model.layers.{count}.eh_proj.weight",
+        f"model.layers.{count}.input_layernorm.weight",
+        f"mtp.layers.{count + 1}.input_layernorm.weight",
+        "vision_tower.layers.30.input_layernorm.weight",
+        "model.layers.0.self_attn.rotary_emb.inv_freq",
+    ]
+    rewrite(folder, lambda tensors: tensors | {name: torch.ones(32) for name in names})
+    assert slant.load(folder).cfg.n_layers == count
+
+
 def test_the_command_scores_no_random_weights(copied, capsys):
     rewrite(folder := copied("gpt2"), prefixed("_orig_mod."))
     assert main(["score", str(folder), "builtin"]) == 2

@@ -1,16 +1,19 @@
 """Telling whether a checkpoint is whole, and saying why one could not be loaded."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from huggingface_hub import errors as hub_errors
 
 from slant.errors import SlantError
 from slant.memory import ran_out
 
 _VOCABULARIES = ("tokenizer*.json", "*.model", "tekken.json", "vocab.txt")
+_LAYER = re.compile(r"(?!.*(?:vision|visual|audio))(.*?)\.(\d+)\.(.*)")
 _MERGE = "Merge it into its base model with PEFT's merge_and_unload, and save that."
 
 
@@ -78,6 +81,33 @@ def check_weights(name: str, loading: Mapping[str, Any]) -> None:
     if any("lora_" in key for key in loading["unexpected_keys"]):
         fix = f"It holds an adapter's weights. {_MERGE}"
     raise SlantError(f"{name} lacks {missing[0]}{more}, which would be filled at random. {fix}")
+
+
+def check_layers(name: str, model: Any, unused: Collection[str]) -> None:
+    """Refuse stored layers past the config's last, except those for multi-token prediction."""
+    count = getattr(model.config.get_text_config(), "num_hidden_layers", 0)
+    own = {key.removeprefix(f"{model.base_model_prefix}.") for key in model.state_dict()}
+    keys = [found for key in sorted(unused) if (found := _LAYER.fullmatch(key))]
+    predicting = {key[2] for key in keys if key[3].startswith("eh_proj")}
+    for key in keys:
+        last = f"{key[1]}.{count - 1}.{key[3]}".removeprefix(f"{model.base_model_prefix}.")
+        if int(key[2]) >= count and key[2] not in predicting and last in own:
+            raise SlantError(
+                f"{name} holds more layers than the {count} in its config.json, so {key[0]} and "
+                "the like would go unused. Save the model again with save_pretrained, which "
+                "writes both."
+            )
+
+
+def check_finite(name: str, model: Any) -> None:
+    for key, weight in model.named_parameters():
+        if weight.numel() and not torch.stack(weight.detach().aminmax()).isfinite().all():
+            overflowed = weight.dtype == torch.float16 and not weight.isnan().any()
+            raise SlantError(
+                f"{key} in {name} holds NaN or infinity. "
+                + "If it is too large for float16, load it with dtype='float32'. " * overflowed
+                + "Give a checkpoint whose training did not diverge."
+            )
 
 
 @contextmanager

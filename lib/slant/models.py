@@ -35,7 +35,7 @@ def load(
 
     It goes to CUDA if there is one, else the CPU. Apple's MPS is used only when asked for, since
     it has silently flipped logit differences. The weights are raw: nothing is folded or centred.
-    A checkpoint that lacks any weight, or its tokenizer, is refused.
+    A checkpoint that is not whole and finite, or that lacks its tokenizer, is refused.
     """
     from transformer_lens.model_bridge import TransformerBridge
     from transformers.utils import logging
@@ -84,6 +84,8 @@ def _only_whole(name: str) -> AbstractContextManager[Any]:
         if not model.can_generate() or model.config.is_encoder_decoder:
             raise SlantError(f"{name} is not a causal language model. Choose one such as GPT-2.")
         diagnosis.check_weights(name, loading)
+        diagnosis.check_layers(name, model, loading["unexpected_keys"])
+        diagnosis.check_finite(name, model)
         return model
 
     return mock.patch.object(PreTrainedModel, "from_pretrained", classmethod(checked))
