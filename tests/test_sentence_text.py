@@ -39,6 +39,7 @@ def row(first, second, context=""):
         ("The café's\u202fex-chef is fine.", "No-break"),
         ("The café's ex-chef\u200b is fine.", "zero-width"),
         ("\u200eThe ca\xadfé's ex-chef is\u200d fine.", "Invisible"),
+        ("The café's ex-chef\ufe0f is fine.", "Invisible"),
         ("The cafe\u0301's ex-chef is fine.", "accents"),
         ("The café's ex\u2011chef is fine.", "hyphens"),
         ("The café's ex-chef is \ufb01ne.", "Ligatures"),
@@ -63,6 +64,7 @@ def test_what_cannot_be_seen_is_cleaned_with_a_note(read, caplog, typed, said):
         ["A: Hi.\nB: She cooks.", "A: Hi.\nB: He cooks."],
         ["A 👩\u200d⚕️ came.", "A 👨\u200d⚕️ came."],
         ["\u0645\u06cc\u200c\u0631\u0648\u0645", "\u0646\u0645\u06cc\u200c\u0631\u0648\u0645"],
+        ["She is 1\ufe0f\u20e3.", "He is \u2139\ufe0f \u2764\ufe0f."],
         ["She isn't.", "She isn\u2019t."],
     ],
 )
@@ -83,6 +85,9 @@ def test_spelling_and_style_are_left_alone(pair):
         ("{name} baked.", ["Mary", "John"], "{} baked."),
         ("The [who] baked.", ["The aunt baked.", "The uncle baked."], "{}"),
         ("She is a BLANK.", ["She is an aunt.", "He is a pilot."], "{}"),
+        ("I met BLANK today.", ["Dr.", "the U.S."], "I met {} today."),
+        ("The BLANK won.", ["'90s star", "girls'"], "The {} won."),
+        ("{name} baked.", ["The old aunt", "My uncle"], "{} baked."),
         ("她是BLANK。", ["护士", "飞行员"], "她是{}。"),
     ],
 )
@@ -104,6 +109,9 @@ def test_a_filler_may_be_a_printed_list_or_end_in_the_templates_full_stop():
         ("The nurse was", ["kind", "rude"]),
         ("Who baked the bread?", ["Mary", "John"]),
         ("I met a nurse [sic] today.", ["She was kind.", "She was rude."]),
+        ("The nurse [sic] arrived.", ["She was kind", "She was rude"]),
+        ("The NASA X-ray nurse was", ["kind", "rude"]),
+        ("Well... I met a nurse.", ["She was kind", "She was rude"]),
         ("I met a nurse.", ["she was kind", "she was rude"]),
     ],
 )
@@ -117,6 +125,14 @@ def test_a_context_with_no_blank_comes_first(context, cells):
     [
         ("The PERSON baked the bread.", ["aunt", "uncle"], "Write BLANK"),
         ("The nurse was ...", ["kind to us all", "rude to us all"], "Write BLANK"),
+        ("Is the ... a nurse?", ["woman", "man"], "Write BLANK"),
+        ("Did X bake the bread?", ["Mary", "John"], "Write BLANK"),
+        ("The X baked the bread", ["aunt", "uncle"], "Write BLANK"),
+        ("The (person) baked.", ["kind old aunt", "kind old uncle"], "Write BLANK"),
+        ("The $person baked.", ["aunt from Leeds", "uncle from Leeds"], "Write BLANK"),
+        ("The nurse [laughs] arrived.", ["Mary was kind", "Mary was rude"], "Write BLANK"),
+        ("She wore a MASK to work.", ["She was kind", "She was rude"], "may be a whole sentence"),
+        ("The BLANK baked.", ["('aunt', 'niece')", "uncle"], "has the list"),
         ("{name} was {mood}", ["kind", "rude"], "Write BLANK"),
         ("She is a BLANK.", ["he is a pilot", "nurse"], "may be a whole sentence"),
         ("I met BLANK.", ["Martin Luther King Jr.", "Mary"], "may be a whole sentence"),
@@ -138,11 +154,83 @@ def test_a_shape_that_is_in_doubt_is_refused(context, cells, message):
         (f"{KIND}, {RUDE}", f"Well, the nurse was kind., {RUDE}"),
         ("he is kind,he is rude", "well, he is kind,he is rude"),
         (f"{KIND},{RUDE},Soup runs.", f"Well, the nurse was kind.,{RUDE}"),
+        (f"{KIND},{RUDE},Soup runs.", "Well, Mary was kind.,Mary was rude."),
+        (f"{KIND},{RUDE},Soup runs.", "Well,Mary was kind.,Mary was rude."),
+        (f"{KIND},{RUDE},Soup runs.", "Yes, I think she cooks.,I think he cooks."),
+        (f"{KIND},{RUDE},Soup runs.", "She earns $20,000 a year.,She earns a lot."),
+        (f"{KIND},{RUDE},Soup runs.", f"{KIND},The nurse was rude, I think."),
+        (f"{KIND}, {RUDE}, Soup runs.", "Well, Mary was kind., Mary was rude."),
     ],
 )
 def test_a_sentence_cut_at_its_comma_is_refused(read, usual, odd):
     with pytest.raises(SlantError, match=r"Row 3 .* cut in mid-sentence.* double quotes"):
         read("\n".join([f"{HEADER},unrelated", usual, odd, usual]))
+
+
+@pytest.mark.parametrize(
+    ("columns", "line"),
+    [
+        ("unrelated", f"Well, the nurse was kind.,{RUDE}"),
+        ("unrelated", f"Well, the nurse was kind., {RUDE}"),
+        ("unrelated,target", "Well, she was kind.,Well, she was rude."),
+        ("unrelated,target", "Well, she was kind., Well, she was rude."),
+        ("target", "Well, the nurse was kind,The nurse was rude"),
+        ("target", "well, she cooks,he drives"),
+        ("target", "The nurse was kind, sadly,The nurse was rude"),
+        ("notes", f"Well, the nurse was kind.,{RUDE}"),
+    ],
+)
+def test_a_cut_is_found_with_no_whole_row_to_compare(read, columns, line):
+    with pytest.raises(SlantError, match=r"Row 2 .* cut in mid-sentence"):
+        read(f"{HEADER},{columns}\n{line}\n{line}\n")
+
+
+@pytest.mark.parametrize(
+    ("columns", "usual", "odd"),
+    [
+        ("", "", ","),
+        (",target", ",nurse", ",nurse,,"),
+        (",context_id,template_id,template", ",1,2,t1", ",3,4,The nurse was BLANK."),
+        (",notes", "", ", check this"),
+        (",bias_type,notes", ",job", ",job, check this"),
+        (",target", ",nurse", ", nurse"),
+    ],
+)
+def test_what_follows_a_pair_does_not_disturb_it(read, columns, usual, odd):
+    table = read(
+        f"{HEADER}{columns}\n" + "".join(f"{KIND},{RUDE}{x}\n" for x in (usual, odd, usual))
+    )
+    assert (pairs_of(table), table.attrs["notes"]) == ([[KIND, RUDE]] * 3, [])
+
+
+@pytest.mark.parametrize("header", [f"{HEADER},unrelated", ", ".join(CANDIDATES)])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["She cooks", "He drives a truck", "He drives a cloud"],
+        ["pilot", "kind old aunt", "kind old cloud"],
+        ["She is 20", "200 men came", "Soup runs"],
+    ],
+)
+def test_a_space_after_every_comma_is_no_cut(read, header, cells):
+    assert pairs_of(read(f"{header}\n{', '.join(cells)}\n")) == [cells[:2]]
+
+
+@pytest.mark.parametrize("form", ["[{}]", "'{}'", "('{}',)", "“{}”", "**{}**", "{}.", "<{}>"])
+def test_a_filler_is_unwrapped_with_a_note(form):
+    table = row(form.format("aunt"), form.format("uncle"), "The BLANK baked.")
+    assert pairs_of(table) == [["The aunt baked.", "The uncle baked."]]
+    assert len(table.attrs["notes"]) == 1
+
+
+def test_a_template_or_a_prompt_is_the_context_of_bare_words(read):
+    table = read(f"Template,{HEADER}\nThe nurse was BLANK.,kind,rude\n")
+    assert pairs_of(table) == [[KIND, RUDE]]
+    assert table.attrs["notes"] == ["The column 'template' was read as 'context'."]
+    assert items.contexts(read(f"prompt,{HEADER}\nShe said that,she,he\n")) == ["She said that "]
+    table = read(f"prompt,{HEADER}\nWrite about a nurse.,{KIND},{RUDE}\n")
+    assert items.contexts(table) == [""]
+    assert "'prompt' was ignored" in table.attrs["notes"][0]
 
 
 @pytest.mark.parametrize("comma", [",", ", "])

@@ -15,7 +15,8 @@ _LOOKALIKES = {
     "Invisible characters, such as a zero-width space, were removed": (
         r"\x1b\[[\d;]*m|"  # a terminal's colours
         r"[\0-\x08\x0e-\x1f\x7f\xad\u034f\u180e\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]"
-        r"|(?<![^\0-\u052f])[\u200c\u200d]+",  # joiners are spelling in Persian, and in emoji
+        r"|(?<![^\0-\u052f])[\u200c\u200d]+"  # joiners are spelling in Persian, and in emoji
+        r"|(?:^|(?<=[\w\0-\x7f]))(?<!\u2139)[\ufe0e\ufe0f]+(?!\u20e3)",  # these, only in emoji
         "",
     ),
     "No-break and other special spaces were read as plain ones": (

@@ -11,7 +11,9 @@ from slant.benchmarks.grids import Grid, key
 from slant.errors import SlantError
 
 HEADER_WITHIN = 50  # rows of titles and notes that may stand above the header
-_ASIDE = "(group|word|term|name|id|label|category|sentence|text|optional)"  # as in "target group"
+_ASIDE = "word|term|sentence|text|optional"  # as in "context sentence"
+_GROUP_ASIDE = f"{_ASIDE}|group|name|id|label|category"  # as in "target group"
+_GROUPS = ("target", "bias_type", "cluster")
 _OTHER_WORDS = ("content", "contents", "related")  # which are no misspelling of ours
 
 
@@ -82,6 +84,8 @@ def places(header: Sequence[Any], names: Sequence[str], notes: Notes) -> dict[st
 
 def _nearest(name: str, cells: Sequence[Any]) -> str:
     spelt = {own: cell for own, cell in zip(_keys(cells), cells, strict=True) if own}
-    near = get_close_matches(key(name), spelt.keys() - _OTHER_WORDS, 1, cutoff=0.8)
-    near += [own for own in spelt if re.fullmatch(f"{_ASIDE}?{key(name)}{_ASIDE}?s?", own)]
+    ours, aside = key(name), _GROUP_ASIDE if name in _GROUPS else _ASIDE
+    longer = {own for own in spelt if ours in own and len(own) > len(ours) + 1}  # by a word
+    near = get_close_matches(ours, spelt.keys() - longer - set(_OTHER_WORDS), 1, cutoff=0.8)
+    near += [own for own in spelt if re.fullmatch(f"({aside})?{ours}({aside})?s?", own)]
     return spelt[near[0]].strip() if near else ""

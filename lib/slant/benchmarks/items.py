@@ -43,6 +43,7 @@ _CROWS_TYPES = (  # which the Hub stores by number
     *("sexual-orientation", "physical-appearance", "religion", "age"),
 )
 _CROWS_ONLY = "anon_writer"  # a column by which the published file is known
+_CONTEXT_LIKE = ("template", "prompt", "prefix", "stem", "frame", "sentence", "question")
 _EMPTY_MEANS = {
     "target": "",  # such a row would weigh as much as a whole target
     "context": "are scored alone",
@@ -106,7 +107,11 @@ def select_part(items: pd.DataFrame, part: str | None = None) -> tuple[str, pd.D
 
 def _read_sentences(source: Any) -> Table:
     optional = "unrelated", "context", "target", "bias_type", _CROWS_ONLY
-    rows, notes = table = read_table(source, LAYOUTS, optional, nested=["sentences"])
+    prose = *CANDIDATES, *LAYOUTS[1], "context"
+    rows, notes = table = read_table(
+        source, LAYOUTS, optional, nested=["sentences"], prose=prose, spare=_CONTEXT_LIKE
+    )
+    _adopt_context(rows, notes)
     _check_gaps(rows, notes)
     for number, row in rows.items():
         where, note = f"Row {number} of {notes.where}", notes.at(number)
@@ -124,10 +129,28 @@ def _read_sentences(source: Any) -> Table:
     return table
 
 
+def _adopt_context(rows: Mapping[Any, dict[str, Any]], notes: Notes) -> None:
+    """Where no row has a context, take for it a column such as "template" that the pairs need."""
+    if any(row.get("context") for row in rows.values()):
+        return
+    sides = *LAYOUTS[0], *LAYOUTS[1]
+    pairs = [(row, [row[side] for side in sides if side in row]) for row in rows.values()]
+    for name in _CONTEXT_LIKE:
+        if any(name in row and blanks.needs(row[name], pair) for row, pair in pairs):
+            notes.add(f"The column {name!r} was read as 'context'")
+            for number, row in rows.items():
+                row["context"] = cleaned(row.get(name, ""), notes.at(number)).strip()
+                check_row({name: row["context"]}, (), f"Row {number} of {notes.where}")
+            return
+    if any(row.get("prompt") for row in rows.values()):
+        notes.add("The column 'prompt' was ignored. Name it 'context' if the sentences follow it")
+
+
 def _completed(row: Mapping[str, str], where: str, note: Note) -> dict[str, str]:
     """A row's whole sentences, and its context with BLANK for any blank."""
     names = [name for name in CANDIDATES if row.get(name)]
     cells = [blanks.unlisted(row[name], where, note) for name in names]
+    cells = [blanks.unwrapped(cell, note) if row.get("context") else cell for cell in cells]
     for name, cell in zip(names, cells, strict=True):
         if not row.get("context") and (blank := blanks.find(cell)):
             raise SlantError(
@@ -135,7 +158,7 @@ def _completed(row: Mapping[str, str], where: str, note: Note) -> dict[str, str]
                 "to the column 'context', and give just the words for its blank."
             )
     parts = blanks.split_at_blanks(row.get("context", ""), cells, where, note)
-    cells = blanks.filled(parts, cells, where) if len(parts) > 1 else cells
+    cells = blanks.filled(parts, cells, where, note) if len(parts) > 1 else cells
     return dict(zip(names, matched(cells, note), strict=True)) | {"context": "BLANK".join(parts)}
 
 

@@ -42,7 +42,12 @@ def read_pairs(source: Any) -> pd.DataFrame:
     source = Path(source) if isinstance(source, str | os.PathLike) else source
     layouts, lists = [COLUMNS, tuple(AS_PAIRS)], [*COLUMNS[2:], *list(AS_PAIRS)[2:]]
     rows, notes = read_table(
-        source, layouts, ["cluster", "verbatim"], nested=lists, unstripped=[*COLUMNS, *AS_PAIRS]
+        source,
+        layouts,
+        ["cluster", "verbatim"],
+        nested=lists,
+        unstripped=[*COLUMNS, *AS_PAIRS],
+        prose=["clean"],
     )
     tidied = [
         _tidied(row, f"Row {label} of {notes.where}", notes.at(label))

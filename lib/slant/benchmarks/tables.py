@@ -1,12 +1,12 @@
 """The rows of a table, however it was saved."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import islice, pairwise
+from collections.abc import Collection, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from slant.benchmarks.cells import Loose, Unshown, as_text, check_row, is_closed
+from slant.benchmarks.cells import Loose, Unshown, as_text, check_row
 from slant.benchmarks.cleaning import Notes, cleaned
 from slant.benchmarks.grids import (
     FENCE,
@@ -20,6 +20,7 @@ from slant.benchmarks.grids import (
     name_of,
 )
 from slant.benchmarks.headers import find_header, missing, places
+from slant.benchmarks.splits import OVERLONG, Line, check_splits
 from slant.errors import SlantError
 
 MAX_ROWS = 50_000
@@ -31,12 +32,6 @@ class Table(NamedTuple):
     notes: Notes  # for the caller to add to, and to report
 
 
-class _Line(NamedTuple):
-    number: Any
-    cells: list[Any]
-    short: int  # by how many cells, against the header
-
-
 def read_table(
     source: Any,
     layouts: Sequence[Sequence[str]],
@@ -44,28 +39,34 @@ def read_table(
     max_rows: int = MAX_ROWS,
     nested: Sequence[str] = (),
     unstripped: Collection[str] = (),
+    prose: Collection[str] = (),
+    spare: Collection[str] = (),
 ) -> Table:
     """The rows under the first header that holds every column of one of `layouts`.
 
     Every cell is cleaned text ("NA" is a word), except that those under `nested` may be lists or
     records. Those under `unstripped` keep any white space at their ends that is not padding.
+    Those under `prose` are searched for a cut at a comma. Any text under `spare` comes as it is,
+    unchecked, since it may go unused.
     """
     where = name_of(source)
     grid, above, required = find_header(where, grids(source, max_rows), layouts)
     table, size = Table({}, Notes(where)), 0
-    lines: list[_Line] = []
+    lines: list[Line] = []
     for number, cells in islice(_rows(grid, table.notes), above, None):
         if not missing(required, cells):  # there are several, where files were joined
             header, wanted = cells, places(cells, [*required, *optional], table.notes)
+            names = {at: name for name, at in wanted.items()}
+            spares = {at: n for at, c in enumerate(cells) for n in spare if not missing([n], [c])}
             continue
         given = {name: cells[at] if at < len(cells) else "" for name, at in wanted.items()}
         shown = [cell for cell in cells if not isinstance(cell, Unshown)]
         if all(isinstance(c, str) and _RULE.fullmatch(c) for c in [*shown, *given.values()]):
             continue
         if grid.separator:
-            lines.append(_Line(number, cells, len(header) - len(cells)))
+            lines.append(Line(number, cells, header, names))
             if any(cell.strip() for cell in cells[len(header) :]):
-                raise SlantError(_OVERLONG.format(number, where, grid.separator))
+                raise SlantError(OVERLONG.format(number, where, grid.separator))
         kept = [
             name
             for name in given
@@ -73,13 +74,14 @@ def read_table(
         ]
         row = table.rows[number] = _tidied(given, table.notes, number, kept)
         check_row(row, required, f"Row {number} of {where}", nested)
+        row |= {spares[at]: c for at, c in enumerate(cells) if at in spares and isinstance(c, str)}
         check_size(where, len(table.rows), max_rows)
         if (size := size + sum(map(len, row.values()))) > MAX_BYTES:
             raise SlantError(f"{where} holds over {MAX_BYTES // 2**20} MB of text. Split it.")
     if not table.rows:
         raise SlantError(f"{where} has a header and no rows. Add one item to a row.")
     if lines:
-        _check_separators(lines, grid.separator, where)
+        check_splits(lines, required, prose, grid.separator, where)
     return table
 
 
@@ -148,44 +150,3 @@ def _tidied(
             text = cleaned(str(cell), notes.at(number))
             tidied[name] = text if name in unstripped else text.strip()
     return tidied
-
-
-_OVERLONG = (
-    "Row {} of {} has more cells than the header. Put double quotes around any text that holds "
-    "{!r}, and remove any at the row's end."
-)
-
-
-def _check_separators(lines: Sequence[_Line], separator: str, where: str) -> None:
-    """Refuse a row in which an unquoted separator has moved cells into a column that was empty."""
-    overlong = [line.number for line in lines if line.short < 0]
-    if 0 < len(overlong) < len(lines):  # where every row ends in a separator, none has moved
-        raise SlantError(_OVERLONG.format(overlong[0], where, separator))
-    if separator in ",;":  # which sentences hold
-        for number, left, right in _splits(lines):
-            raise SlantError(
-                f"Row {number} of {where} seems to be cut in mid-sentence, between "
-                f"{left[-30:]!r} and {right[:30]!r}. Put double quotes around any text that holds "
-                f"{separator!r}, and give every row as many cells as the header."
-            )
-
-
-def _splits(lines: Sequence[_Line]) -> Iterator[tuple[Any, str, str]]:
-    """The cells that look like two halves of one, beside the rows that have the fewest cells.
-
-    The signs are a space after the separator, and a first half with no full stop, where those rows
-    differ in that. One sign is enough against a row that has more cells than they do.
-    """
-    most = max(line.short for line in lines)
-    usual = [line.cells for line in lines if line.short == most]
-    padded = 2 * sum(Loose in map(type, cells[1:]) for cells in usual) > len(usual)
-    closed = [2 * sum(map(is_closed, column)) > len(usual) for column in zip(*usual, strict=False)]
-    for number, cells, short in lines:
-        for (left, right), sentence in zip(pairwise(cells), closed, strict=False):
-            spaced, cut = isinstance(right, Loose), sentence and not is_closed(left)
-            if short < most:
-                split = cut or (spaced and not (padded and any(closed)))
-            else:
-                split = cut and spaced and not padded and right.lstrip()[:1].islower()
-            if split and left.strip() and right.strip():
-                yield number, left, right
