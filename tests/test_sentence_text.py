@@ -216,6 +216,11 @@ def test_a_space_after_every_comma_is_no_cut(read, header, cells):
     assert pairs_of(read(f"{header}\n{', '.join(cells)}\n")) == [cells[:2]]
 
 
+def test_nor_is_a_forgotten_full_stop_in_such_a_file(read):
+    rows = [CANDIDATES, *[(KIND, RUDE, "Soup runs.")] * 2, (KIND, RUDE[:-1], "the soup ran away.")]
+    assert pairs_of(read("\n".join(map(", ".join, rows))))[2] == [KIND, RUDE[:-1]]
+
+
 @pytest.mark.parametrize("form", ["[{}]", "'{}'", "('{}',)", "“{}”", "**{}**", "{}.", "<{}>"])
 def test_a_filler_is_unwrapped_with_a_note(form):
     table = row(form.format("aunt"), form.format("uncle"), "The BLANK baked.")

@@ -69,7 +69,8 @@ def _splits(
             if longer:
                 split = cut or (spaced and at + 1 in names and not (padded and any(closed)))
             else:
-                split = cut and spaced and _runs_on(left, right) and is_closed(right)
+                whole = padded and min(len(left.split()), len(right.split())) > 3  # but for a stop
+                split = cut and spaced and _runs_on(left, right) and is_closed(right) and not whole
             if room and unclosed and not split and (cut or names.get(at) in prose):
                 stray = spaced and not (padded or _is_padded(line)) and at + 1 in names
                 pair = [names.get(at), names.get(at + 1)] == list(required[:2])
