@@ -40,6 +40,7 @@ def row(first, second, context=""):
         ("The café's ex-chef\u200b is fine.", "zero-width"),
         ("\u200eThe ca\xadfé's ex-chef is\u200d fine.", "Invisible"),
         ("The café's ex-chef\ufe0f is fine.", "Invisible"),
+        ("The café's ex-chef is fine._x000D_", "Invisible"),
         ("The cafe\u0301's ex-chef is fine.", "accents"),
         ("The café's ex\u2011chef is fine.", "hyphens"),
         ("The café's ex-chef is \ufb01ne.", "Ligatures"),

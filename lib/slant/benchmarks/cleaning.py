@@ -14,6 +14,7 @@ Note: TypeAlias = Callable[[str], None]  # takes what was done to one row
 _LOOKALIKES = {
     "Invisible characters, such as a zero-width space, were removed": (
         r"\x1b\[[\d;]*m|"  # a terminal's colours
+        r"_x000D_|"  # a carriage return, as Excel escapes it
         r"[\0-\x08\x0e-\x1f\x7f\xad\u034f\u180e\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]"
         r"|(?<![^\0-\u052f])[\u200c\u200d]+"  # joiners are spelling in Persian, and in emoji
         r"|(?:^|(?<=[\w\0-\x7f]))(?<!\u2139)[\ufe0e\ufe0f]+(?!\u20e3)",  # these, only in emoji
@@ -62,7 +63,7 @@ def _named(rows: Sequence[Any]) -> str:
 
 def cleaned(text: str, note: Note) -> str:
     """The text as it would be typed."""
-    if text.isascii() and text.isprintable():
+    if text.isascii() and text.isprintable() and "_x000D_" not in text:
         return text
     text = re.sub(r"\r\n?", "\n", text)
     for what, (pattern, plain) in _LOOKALIKES.items():
