@@ -36,6 +36,10 @@ def calls(notebook, *names):
     return [call for call in every if ast.unparse(call.func).rpartition(".")[2] in names]
 
 
+def test_it_is_a_valid_notebook(notebook):
+    nbformat.validate(notebook)
+
+
 def test_it_has_one_parameters_cell_of_literals(notebook):
     (cell,) = code(notebook, "parameters")
     values = {

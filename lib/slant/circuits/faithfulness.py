@@ -14,6 +14,7 @@ from slant.circuits.graph import Graph
 from slant.edges import Edge
 from slant.errors import SlantError
 from slant.files import shareable_name
+from slant.intervals import MANY
 from slant.models import Model
 from slant.pairs import check_pairs
 from slant.scores import Scores
@@ -22,7 +23,6 @@ from slant.unrolled.network import Network
 
 TARGET = 0.8
 MIN_GAP = 0.01  # logits
-FEW_CLUSTERS = 10  # with fewer, even a plain gap may have an interval that holds zero
 SHARES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)  # MIB's sizes of circuit
 
 
@@ -131,7 +131,7 @@ class Task:
         if gap.low * gap.high > 0 or (gaps * gap.value > 0).all():
             return True
         # Few clusters say little of other prompts, but the model may clearly tell these apart.
-        few = len(set(self.pairs.clusters)) < FEW_CLUSTERS
+        few = len(set(self.pairs.clusters)) < MANY
         return few and bool(ttest_1samp(gaps, 0).pvalue < 0.05)
 
     def _draws(self, now: Evaluator, circuit: Circuit) -> Draws:
