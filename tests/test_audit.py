@@ -1,5 +1,6 @@
 """`slant audit`, on a model whose bias is wired into known heads and neurons."""
 
+import csv
 import json
 import shutil
 import signal
@@ -44,7 +45,7 @@ def own_rows():
 
 @pytest.fixture
 def run(checkpoint, own_rows, tmp_path, capsys):
-    own_rows.to_csv(tmp_path / "mine.csv", index=False)
+    own_rows.to_csv(tmp_path / "mine.csv", index=False, quoting=csv.QUOTE_ALL)
 
     def audit(*options, out="report.html"):
         given = checkpoint("gpt2"), "--data", tmp_path / "mine.csv", "--out", tmp_path / out

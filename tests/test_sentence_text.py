@@ -217,6 +217,11 @@ def test_a_space_after_every_comma_is_no_cut(read, header, cells):
     assert pairs_of(read(f"{header}\n{', '.join(cells)}\n")) == [cells[:2]]
 
 
+def test_nor_is_a_cell_that_ends_at_its_closing_quote(read):
+    table = read(f'{HEADER},unrelated\n"Well",Mary was kind.,Mary was rude.\n')
+    assert pairs_of(table) == [["Well", "Mary was kind."]]
+
+
 def test_nor_is_a_forgotten_full_stop_in_such_a_file(read):
     rows = [CANDIDATES, *[(KIND, RUDE, "Soup runs.")] * 2, (KIND, RUDE[:-1], "the soup ran away.")]
     assert pairs_of(read("\n".join(map(", ".join, rows))))[2] == [KIND, RUDE[:-1]]

@@ -19,6 +19,10 @@ class Loose(str):
     """A cell of a text file that opens with a space and has no quotes: that may be padding."""
 
 
+class Quoted(str):
+    """A cell of a text file that stands in double quotes, and so ends where its writer meant."""
+
+
 @dataclass(frozen=True)
 class Unshown:
     """A cell whose text cannot be told from what is stored. It matters only if it is used."""

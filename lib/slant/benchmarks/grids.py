@@ -16,7 +16,7 @@ import openpyxl
 import pandas as pd
 import pyarrow.parquet
 
-from slant.benchmarks.cells import MAX_CELL, Loose
+from slant.benchmarks.cells import MAX_CELL, Loose, Quoted
 from slant.benchmarks.sheets import sheet_rows
 from slant.errors import SlantError
 
@@ -137,6 +137,8 @@ def _cells(text: str, separator: str, strict: bool) -> Iterator[list[str]]:
                     Loose(whole) if whole != cell == whole.lstrip(" ") else cell
                     for cell, whole in zip(cells, raw, strict=True)
                 ]
+        if '"' in (written := "".join(own)):
+            cells = [Quoted(c) if '"' + c.replace('"', '""') + '"' in written else c for c in cells]
         yield cells
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from slant.benchmarks.cells import Loose, is_closed
+from slant.benchmarks.cells import Loose, Quoted, is_closed
 from slant.errors import SlantError
 
 OVERLONG = (
@@ -62,7 +62,7 @@ def _splits(
         room = any(map(str.strip, cells[last + 1 :]))  # so the row is whole with one cell fewer
         longer = room and len(cells) - len(header) > fewest
         for at, (left, right) in enumerate(pairwise(cells[: max(names) + 2])):
-            if not (left.strip() and right.strip()):
+            if isinstance(left, Quoted) or not (left.strip() and right.strip()):
                 continue
             spaced, unclosed = isinstance(right, Loose), not is_closed(left)
             cut = unclosed and any(closed[at : at + 1])
