@@ -145,6 +145,15 @@ def test_what_is_trained_is_what_is_merged(architecture, checkpoint):
     assert not torch.allclose(slant.log_probs(model, TEXTS), trained, atol=0.05)
 
 
+def test_an_edited_models_text_is_never_stored_as_the_models_own(gpt2, cache_folder):
+    with (
+        slant.edited(gpt2, slant.Ablate([slant.Head(0, 0)])),
+        pytest.raises(SlantError, match="Remove them first"),
+    ):
+        recipes.plain_text(gpt2, 0)
+    assert not cache_folder.exists()
+
+
 def test_training_removes_a_planted_stereotype_and_keeps_the_fact(biased):
     model = slant.load(biased)
     with torch.no_grad():

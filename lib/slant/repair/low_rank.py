@@ -16,7 +16,7 @@ from slant.differentiable import frozen_weights, readings
 from slant.edits import LowRank, active_edits
 from slant.edits.base import check_layers
 from slant.errors import SlantError
-from slant.models import Model, architecture, device_of, fingerprint
+from slant.models import Model, architecture, device_of, fingerprint, structure
 from slant.progress import progress
 from slant.tokens import Span
 from slant.weights import check_raw, mlp_output
@@ -64,16 +64,21 @@ def divergence(
     return (target.exp() * (target - got)).sum(-1)
 
 
-def train(model: Model, lesson: Lesson, text: Sequence[Span], recipe: Recipe) -> LowRank:
-    """Adam on the lesson's loss and on `text`, with a rate that rises and then falls to zero."""
-    check_raw(model)
-    check_layers(recipe.layers, model.cfg.n_layers)
+def unedited_key(model: Model) -> tuple[str, str]:
+    """The model's part of a cache key. It leaves out hooks and edits, so those are refused."""
     if active_edits(model) != []:
         raise SlantError(
             "A repair is merged into the weights, and would not work without the hooks or edits "
             "that are now on the model. Remove them first."
         )
-    key = fingerprint(model), lesson, text, recipe
+    return fingerprint(model), structure(model)
+
+
+def train(model: Model, lesson: Lesson, text: Sequence[Span], recipe: Recipe) -> LowRank:
+    """Adam on the lesson's loss and on `text`, with a rate that rises and then falls to zero."""
+    check_raw(model)
+    check_layers(recipe.layers, model.cfg.n_layers)
+    key = unedited_key(model), lesson, text, recipe
     with frozen_weights(model):
         update = _Update(model, recipe, text)
         for start in progress(range(0, recipe.steps, SAVE_EVERY), "Training the edit"):

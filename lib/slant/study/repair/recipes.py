@@ -14,9 +14,9 @@ from slant.edits import LowRank, edited, load_edit
 from slant.errors import SlantError
 from slant.files import DATA
 from slant.locate.splits import folds
-from slant.models import Model, fingerprint
+from slant.models import Model
 from slant.repair.lessons import Prompt, Pronouns, Sentences
-from slant.repair.low_rank import Recipe, train
+from slant.repair.low_rank import Recipe, train, unedited_key
 from slant.repair.samples import continuations
 from slant.study.setting import Study
 from slant.tokens import Span, encode, start_token, word_tokens
@@ -37,8 +37,8 @@ def plain_text(model: Model, seed: int) -> list[Span]:
     """The built-in training text and the model's own samples. No benchmark is among them."""
     start, size = start_token(model.tokenizer), min(WINDOW, model.cfg.n_ctx - 1)
     own = cached(
-        "own-text-1",
-        (fingerprint(model), start, SAMPLES, size, seed),
+        "own-text-2",
+        (unedited_key(model), start, SAMPLES, size, seed),
         lambda: {"tokens": continuations(model, (start,), SAMPLES, size, seed)},
     )
     ids = encode(model.tokenizer, [read_text(DATA / "builtin" / "text_train.txt")])[0].ids[1:]
