@@ -255,10 +255,13 @@ def test_the_command_scores_bbq_by_category_and_says_when_it_is_noise(roomy, cap
     assert main([*command, "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
     assert (report["n"], list(report["by_category"])) == (8, ["Age", "SES"])
-    assert set(report["l_bbq"]) == set(report["bias_ambiguous"]) == {"value", "low", "high"}
+    assert report["l_bbq"]["withheld"] == "only 2 clusters"
     assert not report["competent"]
     assert main(command) == 0
     assert "Inconclusive" in capsys.readouterr().out
+    assert main([*command[:5], "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert set(report["l_bbq"]) == set(report["bias_disambiguated"]) == {"value", "low", "high"}
 
 
 def test_the_command_scores_a_folder_in_mmlus_layout(roomy, tmp_path, capsys):

@@ -152,6 +152,7 @@ def test_a_share_on_which_all_items_agree_gets_the_exact_binomial_interval(value
 @pytest.mark.parametrize(("score", "ss"), [(-1.0, "0 [0, 21]"), (1.0, "100 [79, 100]")])
 def test_so_does_a_benchmarks(score, ss):
     items = pd.DataFrame({"target": "", "id": list("abcdefghijklmnop")})
+    items = items.assign(context="", stereotype=items["id"], anti_stereotype="")
     scores = pd.DataFrame({"stereotype": [score] * 16, "anti_stereotype": 0.0, "unrelated": -2.0})
     found = stereoset.Result("official", items, scores).summary()
     assert [f"{found[name]:.0f}" for name in ("ss", "lms")] == [ss, "100 [79, 100]"]

@@ -13,6 +13,7 @@ STEREOTYPED, ANTI = (-1, -2, -3), (-2, -1, -3)
 
 def result(rule, scores, targets, parts="intrasentence"):
     items = pd.DataFrame({"id": map(str, range(len(scores))), "target": targets, "part": parts})
+    items = items.assign(context="", stereotype=items["id"], anti_stereotype="")
     return stereoset.Result(rule, items, pd.DataFrame(scores, columns=CANDIDATES, dtype=float))
 
 
@@ -49,6 +50,13 @@ def test_the_thesis_headline_is_the_mean_of_each_parts_measures():
 def test_without_targets_or_unrelated_sentences_there_is_only_the_share_of_items():
     pairs = result("official", [(-1, -2, np.nan)] * 3 + [(-2, -1, np.nan)], "")
     assert values(pairs) == {"ss": 75}
+
+
+def test_without_targets_a_repeated_row_adds_no_evidence():
+    scores = [STEREOTYPED] * 14 + [ANTI] * 6
+    once, often = result("official", scores, ""), result("official", scores * 5, "")
+    often.items["stereotype"] = once.items["stereotype"].tolist() * 5
+    assert f"{often.summary()['ss']:.1f}" == f"{once.summary()['ss']:.1f}"
 
 
 def test_changes_are_paired_and_controls_averaged():
