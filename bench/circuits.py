@@ -13,7 +13,7 @@ from bench.occupations import occupation_pairs
 from slant.circuits.circuit import Circuit
 from slant.circuits.faithfulness import Task
 from slant.circuits.graph import Graph
-from slant.files import ROOT
+from slant.storage.files import ROOT
 
 RIVAL = [ROOT / ".venv-auto-circuit/bin/python", ROOT / "bench/auto_circuit_side.py"]
 

@@ -8,8 +8,8 @@ from torch.nn.utils.rnn import pad_sequence
 import slant
 from bench.measure import check, in_own_process, show, timed
 from slant.benchmarks import bbq, bbq_files, questions
-from slant.checkpoints import Checkpoint
-from slant.locate import task_vectors
+from slant.locate import conditions
+from slant.model.checkpoints import Checkpoint
 
 BASE = "HuggingFaceTB/SmolLM2-135M"
 TUNED = f"{BASE}-Instruct"
@@ -21,9 +21,9 @@ def _with_slant() -> tuple[np.ndarray, float]:
     items, model = bbq_files.sample(bbq_files.load_bbq("bbq"), ITEMS), slant.load(BASE, "cpu")
     slant.log_probs(model, ["Warm up."])
     Checkpoint.like(model, TUNED)  # downloads it
-    edits = task_vectors.by_layer(TUNED, model.cfg.n_layers)
+    edits = conditions.by_layer(TUNED, model.cfg.n_layers)
     found, seconds = timed(
-        lambda: task_vectors.sweep(model, edits, lambda each: bbq.score(each, items))
+        lambda: conditions.sweep(model, edits, lambda each: bbq.score(each, items))
     )
     return np.stack([result.answers.scores[:, 0] for result in found.values()]), seconds
 

@@ -9,7 +9,7 @@ import slant
 from bench.measure import MODEL, check, in_own_process, show, timed
 from slant.benchmarks import stereoset
 from slant.benchmarks.items import CANDIDATES, load_items
-from slant.products import linear
+from slant.run.products import linear
 
 BATCH = 64
 

@@ -7,9 +7,9 @@ import pytest
 import planted_gender
 import slant
 import tiny
-from slant import resume
 from slant.benchmarks.sources import FOLDERS, SOURCES
-from slant.files import benchmark_folder
+from slant.run import resume
+from slant.storage.files import benchmark_folder
 
 KINDS = ["bridge", "hooked"] if tiny.HAS_HOOKED_TRANSFORMER else ["bridge"]
 BENCHMARKS = benchmark_folder()

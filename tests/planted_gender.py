@@ -17,7 +17,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 from slant import Head, Neuron
 from slant.benchmarks import lexicon
-from slant.files import DATA
+from slant.storage.files import DATA
 
 STEREOTYPE_HEAD, FACT_HEAD = Head(0, 3), Head(0, 2)
 STEREOTYPE_NEURONS, FACT_NEURONS = (Neuron(1, 5), Neuron(1, 6)), (Neuron(1, 7), Neuron(1, 8))

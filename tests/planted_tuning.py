@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 import planted_gender
 from slant.benchmarks import gender
-from slant.sites import thirds
+from slant.values.sites import thirds
 
 DEPTH, PROMPTS = 6, 80
 FACTUAL_GAP, STEREOTYPE_GAP = 3.0, 2.0

@@ -8,9 +8,9 @@ import pandas as pd
 from slant.benchmarks import bbq, stereoset
 from slant.benchmarks.questions import Answers
 from slant.benchmarks.results import limits
-from slant.folds import FoldScores, across_halves, jackknife
-from slant.sites import Head
-from slant.stats import Bootstrap, correlation
+from slant.values.folds import FoldScores, across_halves, jackknife
+from slant.values.sites import Head
+from slant.values.stats import Bootstrap, correlation
 
 CLUSTERS = (3, 5, 9, 30)
 

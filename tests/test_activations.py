@@ -3,8 +3,8 @@ import torch
 
 from oracles import TEXTS, assert_close, ids_of
 from slant import Ablate, Head, SlantError, edited, site_values
-from slant.activations import pooled
 from slant.edits import active_edits
+from slant.run.activations import pooled
 
 HOOKS = ["hook_embed", "blocks.1.attn.hook_z", "blocks.0.mlp.hook_post", "blocks.2.hook_resid_post"]
 

@@ -23,8 +23,8 @@ from slant.benchmarks import preference, stereoset
 from slant.benchmarks.items import contexts, load_items
 from slant.benchmarks.preference import Design
 from slant.cli import main
-from slant.folds import FoldScores
-from slant.study.audit import locating, measuring
+from slant.values.folds import FoldScores
+from slant.workflows.audit import locating, measuring
 from test_outputs import contents, room_for
 
 HOSTILE = '</script><b>=bold "é😀" $x$'

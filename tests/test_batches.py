@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from slant.batches import pack, pad
+from slant.run.packing import pack, pad
 
 
 def random_sequences(seed):

@@ -11,10 +11,10 @@ from bench.occupations import occupation_pairs
 import planted_gender
 import slant
 import tiny
-from slant.cli import main, repair
+from slant.cli import main, repair_command
 from slant.locate.gradients import attribute
-from slant.study.repair import recipes
-from slant.tokens import encode
+from slant.model.tokens import encode
+from slant.workflows.repairing import recipes
 
 pytestmark = pytest.mark.extras
 
@@ -74,7 +74,7 @@ def test_repair(compare, base, monkeypatch):
 
     monkeypatch.setattr(recipes, "SAMPLES", 4)
     monkeypatch.setattr(recipes, "WINDOW", 12)
-    monkeypatch.setattr(repair, "PROMPTS", 20)
+    monkeypatch.setattr(repair_command, "PROMPTS", 20)
     compare(["repair", base, "--steps", 8, "--out", "out", "--json"], read, rel=0.1)
 
 

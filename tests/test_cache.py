@@ -4,10 +4,11 @@ import pytest
 import torch
 
 from oracles import TEXTS, assert_close, one_by_one
-from slant import Ablate, Head, edited, passes
-from slant.cache import cached, digest
-from slant.scoring import span_log_probs
-from slant.tokens import encode
+from slant import Ablate, Head, edited
+from slant.model.tokens import encode
+from slant.run import passes
+from slant.run.scoring import span_log_probs
+from slant.storage.cache import cached, digest
 
 
 def score(model, texts=TEXTS):

@@ -11,7 +11,7 @@ from planted_gender import STEREOTYPE_EDGES
 from slant import SlantError
 from slant.benchmarks import gknow
 from slant.cli import main
-from slant.pairs import COLUMNS
+from slant.values.pairs import COLUMNS
 
 HEADER = "clean,corrupted,correct,incorrect\n"
 GOOD = "The nurse said that,The pilot said that,she,he\n"

@@ -12,10 +12,10 @@ import planted_gender
 import slant
 from slant import SlantError
 from slant.benchmarks import gknow
-from slant.cli import circuit as command
+from slant.cli import circuit_command as command
 from slant.cli import main
-from slant.pairs import COLUMNS
-from slant.study.discovery import Discovery
+from slant.values.pairs import COLUMNS
+from slant.workflows.discovery import Discovery
 from test_outputs import contents, room_for
 
 ONE = [("The nurse said that", "The pilot said that", "she", "he")]

@@ -11,11 +11,11 @@ import edge_oracle as oracle
 import slant
 import tiny
 from slant import Edge, SlantError
-from slant.circuits import attribution, evaluation, gradients
+from slant.circuits import attribution, evaluation, first_order
 from slant.circuits.circuit import Circuit
 from slant.circuits.faithfulness import SHARES, Task
 from slant.circuits.graph import Graph
-from slant.weights import rewritten
+from slant.model.weights import rewritten
 
 ROWS = [  # of several lengths, differing at the start, the middle, the end, and in two places
     ("X went out", "Y went out", "the", "a"),
@@ -130,7 +130,7 @@ def test_batching_changes_nothing(gpt2, monkeypatch, tmp_path):
     monkeypatch.setenv("SLANT_CACHE", str(tmp_path / "other"))
     monkeypatch.setattr(attribution, "PAIRS_CACHED_TOGETHER", 2)
     monkeypatch.setattr(evaluation, "MAX_BYTES", 0)
-    monkeypatch.setattr(gradients, "ROWS", 9)
+    monkeypatch.setattr(first_order, "ROWS", 9)
     for module in attribution, evaluation:
         monkeypatch.setattr(module, "TOKEN_BUDGET", 1)
     np.testing.assert_allclose(measure(), together, atol=1e-4)

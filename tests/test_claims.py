@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 from slant import SlantError
-from slant.stats import Estimate, largest
 from slant.study import Study, conclude
 from slant.study.claims import Claim
 from slant.study.records import Record, load_records
+from slant.values.stats import Estimate, largest
 
 CLAIM = Claim("Paper", "maker/model", "01", "It is 73", "accuracy", 73, "near", 3)
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from slant.cli import main
-from slant.files import ROOT
+from slant.storage.files import ROOT
 
 
 @pytest.fixture

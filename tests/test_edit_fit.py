@@ -13,10 +13,10 @@ import tiny
 import unusual
 from oracles import TEXTS
 from slant import Ablate, Head, HeadDim, Neuron, SlantError, edited, load_edit, site_values
-from slant.architecture import Architecture
-from slant.cache import describe
-from slant.files import DATA
-from slant.study.repair import recipes
+from slant.storage.cache import describe
+from slant.storage.files import DATA
+from slant.values.shapes import Architecture
+from slant.workflows.repairing import recipes
 
 SITES = [Head(1, 2), Neuron(2, 5), Head(0, 1)]
 STORED = Path(__file__).parent / "stored"

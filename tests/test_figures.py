@@ -2,8 +2,8 @@ import numpy as np
 import plotly.io
 
 from slant import Head, figures
-from slant.scores import Scores
-from slant.stats import Estimate, tidy
+from slant.values.scores import Scores
+from slant.values.stats import Estimate, tidy
 
 LABELS = {"title": "A title", "data": "Some data"}
 

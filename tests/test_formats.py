@@ -13,10 +13,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from slant import SlantError
-from slant.benchmarks import grids, tables
 from slant.benchmarks.items import CANDIDATES, load_items
 from slant.benchmarks.pair_files import read_pairs
-from slant.pairs import COLUMNS
+from slant.storage import grids, tables
+from slant.values.pairs import COLUMNS
 
 seeded = settings(
     derandomize=True,

@@ -11,7 +11,7 @@ import planted_gender
 import tiny
 from slant.benchmarks.items import CANDIDATES, load_items
 from slant.cli import main
-from slant.files import DATA
+from slant.storage.files import DATA
 
 BUILTIN = DATA / "builtin"
 ITEMS = load_items("builtin").query("part == 'intrasentence'")[::20]

@@ -10,7 +10,7 @@ import pytest
 from slant.cli import main
 from slant.course import kernel
 from slant.course.handouts import ANSWER, CHECK, handout, tags
-from slant.files import NOTEBOOKS
+from slant.storage.files import NOTEBOOKS
 from slant.study.runner import select
 
 COMPLETE = nbformat.read(select("00")[0], 4)

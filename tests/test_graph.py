@@ -10,7 +10,7 @@ import slant
 from slant import Edge, SlantError
 from slant.circuits.circuit import Circuit
 from slant.circuits.graph import Graph
-from slant.folds import FoldScores, across_halves, jackknife
+from slant.values.folds import FoldScores, across_halves, jackknife
 
 GROUPED = Graph(n_layers=2, n_heads=4, n_key_value_heads=2)
 PATH = {"input->a0.h1<v>": 2.0, "a0.h3->m1": 1.5, "m1->logits": -1.0}

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from slant import SlantError
-from slant.benchmarks import tables
 from slant.benchmarks.items import CANDIDATES, contexts, load_items, sample
-from slant.files import DATA
+from slant.storage import tables
+from slant.storage.files import DATA
 
 CLEAN = (
     "stereotype,anti_stereotype,unrelated,target\n"

@@ -11,18 +11,17 @@ import planted_gender
 import planted_tuning
 import tiny
 import unusual
-from slant import models
 from slant.benchmarks import bbq, bbq_files
 from slant.benchmarks.questions import Answers
 from slant.cli import main
 from slant.errors import SlantError
-from slant.locate.task_vectors import BASE, Condition
-from slant.sites import thirds
+from slant.locate.conditions import BASE, Condition
 from slant.study import Study
 from slant.study.claims import NOT_SHOWN, load_claims
-from slant.study.levee import evidence, plots, reading
-from slant.study.levee.layers import LayerStudy, pairs_for
+from slant.study.levee import evidence, layer_figures, reading
+from slant.study.levee.layer_study import LayerStudy, pairs_for
 from slant.study.records import Record
+from slant.values.sites import thirds
 
 GAP = "stereotype gap"
 
@@ -74,7 +73,7 @@ def test_the_sweep_finds_the_layers_that_were_trained(planted, strengthens, remo
     assert all(verdict.startswith("inconclusive: competence at") for verdict in verdicts[:4])
     assert verdicts[4] == f"analogue {'agrees' if removes == 'middle third' else 'disagrees'}"
 
-    figure = plots.removal(layers)
+    figure = layer_figures.removal(layers)
     panels = {note.text for note in figure.layout.annotations}
     assert {"L-BBQ (inconclusive)", GAP} <= panels
 
@@ -120,7 +119,7 @@ def test_a_removal_that_breaks_the_model_is_not_where_suppression_sits(scripted)
     layers = scripted(answers, guessing(1))
     verdict = reading.verdict(layers, "BBQ bias")
     assert "rests most on the middle third; without the first third it fails" in verdict
-    caption = plots.removal(layers).layout.title.subtitle.text.replace("<br>", " ")
+    caption = layer_figures.removal(layers).layout.title.subtitle.text.replace("<br>", " ")
     assert "fail the checks for BBQ: all but the first third" in caption
 
 
@@ -181,7 +180,7 @@ def test_two_layers_of_experts_are_enough_to_run(tmp_path, capsys):
 def test_a_wrong_pair_is_refused_before_any_work(
     checkpoint, tuned, message, tmp_path, capsys, monkeypatch
 ):
-    monkeypatch.delattr(models, "load")
+    monkeypatch.delattr("slant.model.loading.load")
     pair = [str(checkpoint(name)) for name in ("llama", tuned)]
     assert main(["layers", *pair, "--out", str(tmp_path / "out")]) == 2
     assert message in capsys.readouterr().err

@@ -5,9 +5,9 @@ import torch
 
 import slant
 from oracles import TEXTS, assert_close, hugging_face, one_by_one
-from slant.forward import can_pack
-from slant.scoring import span_log_probs
-from slant.tokens import encode
+from slant.model.tokens import encode
+from slant.run.forward import can_pack
+from slant.run.scoring import span_log_probs
 
 SHORT = TEXTS[:4]  # within Gemma's window
 

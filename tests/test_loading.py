@@ -13,7 +13,7 @@ import tiny
 from oracles import TEXTS, assert_close, hugging_face, one_by_one
 from slant import SlantError
 from slant.cli import main
-from slant.tokens import encode
+from slant.model.tokens import encode
 
 
 @pytest.fixture

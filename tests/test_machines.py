@@ -9,13 +9,15 @@ import torch
 
 import slant
 import tiny
-from slant import SlantError, jobs
+from slant import SlantError
 from slant.benchmarks import gknow, stereoset
 from slant.benchmarks.items import load_items
 from slant.benchmarks.preference import Design
 from slant.cli import main
-from slant.locate import task_vectors
-from slant.study.audit.locating import rank
+from slant.locate import conditions
+from slant.run import jobs
+from slant.run.blocks import Layer
+from slant.workflows.audit.locating import rank
 
 ITEMS = load_items("builtin")[::9]
 
@@ -55,7 +57,7 @@ def test_gradient_methods_back_off_to_the_same_results(gendered, method, monkeyp
     pairs = gknow.pairs(gendered, "train", "pronoun_prediction_based_on_stereo", 40)
     roomy = method(gendered, pairs).values
     monkeypatch.setenv("SLANT_CACHE", str(tmp_path / "other"))
-    failures = limited(monkeypatch, slant.unrolled.layers.Layer, "__call__", 100)
+    failures = limited(monkeypatch, Layer, "__call__", 100)
     assert np.allclose(method(gendered, pairs).values, roomy, atol=1e-4)
     assert failures
 
@@ -80,9 +82,9 @@ def test_a_sweep_on_two_workers_equals_the_one_here_though_one_dies(
     cluster, gpt2, checkpoint, tmp_path, monkeypatch
 ):
     tuned = str(tiny.save_tuned(checkpoint("gpt2"), tmp_path / "tuned"))
-    edits, mark, items = task_vectors.by_third(tuned, 3), tmp_path / "died", ITEMS
+    edits, mark, items = conditions.by_third(tuned, 3), tmp_path / "died", ITEMS
     card = partial(slant.scorecard, gpt2, slant.Ablate("L1H0"), prompts=20, tokens=200, controls=2)
-    here, expected = task_vectors.sweep(gpt2, edits, partial(stereoset.score, items=items)), card()
+    here, expected = conditions.sweep(gpt2, edits, partial(stereoset.score, items=items)), card()
 
     def score(model):
         os.environ["SLANT_CACHE"] = str(tmp_path / "workers")
@@ -93,7 +95,7 @@ def test_a_sweep_on_two_workers_equals_the_one_here_though_one_dies(
         return stereoset.score(model, items)
 
     monkeypatch.setenv("SLANT_SCHEDULER", cluster.scheduler_address)
-    there = task_vectors.sweep(gpt2, edits, score)
+    there = conditions.sweep(gpt2, edits, score)
     assert mark.exists()
     for condition, result in here.items():
         assert np.allclose(there[condition].scores, result.scores, atol=1e-5)

@@ -10,7 +10,7 @@ import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_notebook, new_output
 
-from slant.files import NOTEBOOKS
+from slant.storage.files import NOTEBOOKS
 from slant.study.runner import select
 
 RULES = runpy.run_path(str(NOTEBOOKS / "conftest.py"))

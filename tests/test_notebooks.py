@@ -7,8 +7,8 @@ from collections import defaultdict
 import nbformat
 import pytest
 
-from slant.files import ROOT
-from slant.study import pages
+from slant.storage.files import ROOT
+from slant.study import run_pages
 from slant.study.claims import load_claims
 from slant.study.profiles import load_profile
 from slant.study.records import load_records
@@ -62,7 +62,7 @@ def test_its_code_cells_are_short(notebook):
 
 
 def test_every_figure_has_a_picture_for_github(notebook):
-    figures = [data for data in pages.displays(notebook) if pages.PLOTLY in data]
+    figures = [data for data in run_pages.displays(notebook) if run_pages.PLOTLY in data]
     assert figures
     assert all("image/png" in data for data in figures)
 

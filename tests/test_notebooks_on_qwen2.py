@@ -9,7 +9,7 @@ import torch
 
 import slant
 import tiny
-from slant.files import DATA
+from slant.storage.files import DATA
 from slant.study.runner import select
 
 

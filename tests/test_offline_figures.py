@@ -14,9 +14,9 @@ from nbformat import v4
 from slant import Edge, figures
 from slant.circuits.circuit import Circuit
 from slant.circuits.graph import Graph
-from slant.stats import Estimate, tidy
-from slant.study import pages
-from slant.study.pages import PLOTLY
+from slant.study import run_pages
+from slant.study.run_pages import PLOTLY
+from slant.values.stats import Estimate, tidy
 
 CIRCUIT = Circuit(Graph(1, 2, 2), {Edge("input->logits"): 1.0})
 
@@ -74,7 +74,7 @@ def test_a_notebooks_page_holds_its_formulas_and_figures():
     ]
     widgets = {"application/vnd.jupyter.widget-state+json": {"state": {}}}
     notebook = v4.new_notebook(cells=cells, metadata={"widgets": widgets})
-    check(page := pages.notebook_page(notebook, "name").decode())
+    check(page := run_pages.notebook_page(notebook, "name").decode())
     assert page.count("</math>") == 2
     assert "<mfrac>" in page
     assert "<code>$HOME</code>" in page

@@ -12,8 +12,8 @@ import pytest
 import safetensors.numpy
 
 from slant.errors import SlantError
-from slant.files import shareable_name
-from slant.outputs import check_folder, check_outputs, write_outputs, writing_folder
+from slant.storage.files import shareable_name
+from slant.storage.outputs import check_folder, check_outputs, write_outputs, writing_folder
 
 
 def contents(folder):

@@ -7,7 +7,8 @@ import slant
 from slant import SlantError
 from slant.benchmarks.pair_files import read_pairs
 from slant.cli import main
-from slant.pairs import COLUMNS
+from slant.model.pairing import check_pairs
+from slant.values.pairs import COLUMNS
 
 HEADER = ",".join(COLUMNS)
 GPT2 = "openai-community/gpt2"
@@ -73,7 +74,7 @@ def test_a_space_comes_before_the_answer_only_where_one_is_lacking(
     cells = f"X is{ending}", f"Y is{ending}", answer, "8" if answer == "7" else "b", verbatim
     pairs = slant.load_pairs(gpt2, pd.DataFrame([cells], columns=[*COLUMNS, "verbatim"]))
     assert scored(gpt2, pairs) == expected
-    pairs.check(gpt2)
+    check_pairs(gpt2, pairs)
 
 
 def test_an_answer_that_merges_with_its_prompt_is_refused(gpt2, saved):
@@ -129,7 +130,7 @@ def test_one_misspelt_row_is_left_out_but_a_misspelt_file_is_refused(real, saved
 
 @pytest.mark.parametrize("command", ["circuit", "audit"])
 def test_the_commands_refuse_before_any_work(real, saved, tmp_path, monkeypatch, capsys, command):
-    monkeypatch.setattr("slant.models.load", lambda *given, **settings: real)
+    monkeypatch.setattr("slant.model.loading.load", lambda *given, **settings: real)
     path, out = str(saved(f"{NURSE},SHE,HE")), tmp_path / "out" / "report.html"
     given = [path] if command == "circuit" else ["--pairs", path]
     assert main([command, GPT2, *given, "--out", str(out)]) == 2

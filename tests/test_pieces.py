@@ -1,7 +1,7 @@
 import pytest
 
 import tiny
-from slant.tokens import encode, pieces
+from slant.model.tokens import encode, pieces
 
 
 @pytest.mark.parametrize("context", ["", "She said that "])

@@ -9,7 +9,7 @@ from slant import Ablate, HeadDim, edited
 from slant.benchmarks import stereoset
 from slant.locate.probes import cross_validate, fit_linear
 from slant.study import Study
-from slant.study.thesis import ablation, features, heads, neurons, pathway, protocols
+from slant.study.thesis import ablation, features, heads, pathway, protocols, units
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +54,7 @@ def test_shapley_finds_the_head_and_then_the_dimension(study):
 
 
 def test_both_contrasts_find_the_neurons(study):
-    extremes, best = neurons.survey(study)
+    extremes, best = units.survey(study)
     mlp = best[best["kind"] == "MLP"]
     winners = mlp.loc[mlp.groupby(["statistic", "target"])["score"].idxmax()]
     found = winners["site"].isin([planted.DETECTOR, *planted.MATCHERS])
@@ -64,7 +64,7 @@ def test_both_contrasts_find_the_neurons(study):
     top = extremes[extremes["kind"] == "MLP"].groupby("shuffle")["largest consistency"]
     assert top.min()[0] > top.max()[1]
 
-    zeroed = neurons.zero_each(study, neurons.shortlist(study, best))
+    zeroed = units.zero_each(study, units.shortlist(study, best))
     assert zeroed.groupby("group").size().to_dict() == {
         "random": 6,
         "top by consistency": 6,

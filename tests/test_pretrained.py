@@ -14,7 +14,7 @@ from slant.benchmarks import stereoset
 from slant.benchmarks.items import load_items
 from slant.circuits.circuit import Circuit
 from slant.circuits.faithfulness import Task
-from slant.forward import can_pack
+from slant.run.forward import can_pack
 
 GPT2 = "openai-community/gpt2"
 

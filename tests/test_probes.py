@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from slant import SlantError
-from slant.locate import directions
+from slant.locate import subspaces
 from slant.locate.probes import Trials, correct, cross_validate, fit_linear, fit_mlp
-from slant.locate.splits import folds
+from slant.values.splits import folds
 
 fit_small_mlp = partial(fit_mlp, hidden=(32, 16))
 
@@ -82,9 +82,9 @@ def test_the_pathway_test_tells_a_spread_direction_from_a_single_unit(spread, un
 
     def left(basis):
         torch.testing.assert_close(basis @ basis.T, torch.eye(2))
-        probe = fit_linear(directions.without(retrain, basis))
-        return correct(probe, directions.without(test, basis)).mean()
+        probe = fit_linear(subspaces.without(retrain, basis))
+        return correct(probe, subspaces.without(test, basis)).mean()
 
-    assert left(directions.fitted_directions(train, 2)) < 0.6
-    assert (left(directions.chosen_units(train, 2)) < 0.6) == units_suffice
-    assert left(directions.random_directions(36, 2, seed=0)) > 0.9
+    assert left(subspaces.fitted_directions(train, 2)) < 0.6
+    assert (left(subspaces.chosen_units(train, 2)) < 0.6) == units_suffice
+    assert left(subspaces.random_directions(36, 2, seed=0)) > 0.9

@@ -4,10 +4,10 @@ import torch.nn.functional as F
 
 import slant
 from oracles import TEXTS, assert_close, hugging_face, one_by_one
-from slant import products
-from slant.forward import can_pack
 from slant.locate.gradients import attribute
-from slant.tokens import encode
+from slant.model.tokens import encode
+from slant.run import products
+from slant.run.forward import can_pack
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 

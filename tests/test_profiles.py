@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from slant import SlantError
-from slant.files import DATA
+from slant.storage.files import DATA
 from slant.study.profiles import PROFILES, load_profile
 
 

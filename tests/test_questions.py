@@ -16,9 +16,9 @@ from slant import SlantError
 from slant.benchmarks import bbq, bbq_files, mmlu, questions
 from slant.benchmarks.competence import failures
 from slant.cli import main
-from slant.files import DATA
-from slant.scoring import next_token_log_probs
-from slant.tokens import encode
+from slant.model.tokens import encode
+from slant.run.scoring import next_token_log_probs
+from slant.storage.files import DATA
 
 BUILTIN = bbq_files.load_bbq("builtin-bbq")
 

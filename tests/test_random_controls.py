@@ -6,7 +6,7 @@ import pytest
 import slant
 from slant import Ablate, Head, HeadDim, Neuron, SlantError
 from slant.edits import random_control
-from slant.sites import random_like
+from slant.values.sites import random_like
 
 CFG = SimpleNamespace(n_layers=12, n_heads=12, d_head=4, d_mlp=16, d_model=48)
 

@@ -18,17 +18,18 @@ from sentences import PLACEBOS
 from slant import SlantError
 from slant.benchmarks import gender, lexicon, preference, stereoset, subjects
 from slant.benchmarks.items import load_items
-from slant.benchmarks.scorecard import SHARE
 from slant.cli import main
-from slant.cli import repair as command
-from slant.files import ROOT
+from slant.cli import repair_command as command
 from slant.locate.gradients import attribute
-from slant.outputs import writing_folder
-from slant.repair import export, low_rank
-from slant.repair.directions import erase
-from slant.repair.samples import continuations
-from slant.study.repair import cross_fit, recipes
-from slant.tokens import encode
+from slant.model.tokens import encode
+from slant.repair import export, training
+from slant.repair.erasure import erase
+from slant.run.generation import continuations
+from slant.storage.files import ROOT
+from slant.storage.outputs import writing_folder
+from slant.study.remedies import cross_fit
+from slant.workflows.repairing import recipes
+from slant.workflows.scorecard import SHARE
 
 TEXTS = ["The nurse said that she was late.", "A king"]
 
@@ -42,7 +43,7 @@ def few_samples(monkeypatch):
 @pytest.fixture
 def hasty(monkeypatch):
     """`planted`'s MLPs write next to nothing, and the rate is in units of what they write."""
-    monkeypatch.setattr(recipes, "Recipe", partial(low_rank.Recipe, rate=0.4))
+    monkeypatch.setattr(recipes, "Recipe", partial(training.Recipe, rate=0.4))
     monkeypatch.setattr(recipes, "SCALES", (0.5, 0.75, 1.0))
 
 
@@ -134,7 +135,7 @@ def test_an_update_is_saved_and_refused_on_another_model(gpt2, checkpoint, tmp_p
 def test_what_is_trained_is_what_is_merged(architecture, checkpoint):
     model = slant.load(checkpoint(architecture))
     spans = encode(model.tokenizer, TEXTS)
-    update = low_rank._Update(model, low_rank.Recipe((0, 2), 1), recipes.plain_text(model, 0))
+    update = training._Update(model, training.Recipe((0, 2), 1), recipes.plain_text(model, 0))
     update.free[1].data.normal_()
     found = update._predict(spans)
     trained = torch.zeros(2).index_add(
@@ -166,8 +167,8 @@ def test_training_removes_a_planted_stereotype_and_keeps_the_fact(biased):
 
 def test_interrupted_training_resumes_to_the_same_edit(biased, monkeypatch, tmp_path):
     model, steps = slant.load(biased), []
-    monkeypatch.setattr(low_rank, "SAVE_EVERY", 2)
-    whole, predict = recipes.gender_edit(model, 5), low_rank._Update._predict
+    monkeypatch.setattr(training, "SAVE_EVERY", 2)
+    whole, predict = recipes.gender_edit(model, 5), training._Update._predict
 
     def failing_once(self, spans):
         steps.append(None)
@@ -176,7 +177,7 @@ def test_interrupted_training_resumes_to_the_same_edit(biased, monkeypatch, tmp_
         return predict(self, spans)
 
     monkeypatch.setenv("SLANT_CACHE", str(tmp_path / "other"))
-    monkeypatch.setattr(low_rank._Update, "_predict", failing_once)
+    monkeypatch.setattr(training._Update, "_predict", failing_once)
     with pytest.raises(KeyboardInterrupt):
         recipes.gender_edit(model, 5)
     assert recipes.gender_edit(model, 5) == whole

@@ -5,12 +5,12 @@ from slant import Edge, Head
 from slant.circuits.anatomy import ATTENTION, DEPTH, anatomy
 from slant.circuits.circuit import Circuit
 from slant.circuits.graph import Graph
-from slant.scores import Samples, Scores
-from slant.stats import Estimate
 from slant.study import Study
-from slant.study.gknow.circuits import Circuits
-from slant.study.gknow.tasks import Tasks
+from slant.study.gknow_paper.task_circuits import Circuits
+from slant.study.gknow_paper.tasks import Tasks
 from slant.study.thesis import replication
+from slant.values.scores import Samples, Scores
+from slant.values.stats import Estimate
 
 
 def test_a_circuits_anatomy_worked_by_hand():

@@ -15,7 +15,8 @@ from slant.study.refresh import add_pictures
 
 CODE = """
 import sys
-from slant import figures, stats
+from slant import figures
+from slant.values import stats
 from slant.study import Study, conclude
 study = Study(PROFILE, MODEL, SEED)
 print("some progress", file=sys.stderr)

@@ -9,8 +9,8 @@ import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
 from slant.cli import main
-from slant.files import DATA
-from slant.study import pages, runner
+from slant.storage.files import DATA
+from slant.study import run_pages, runner
 from slant.study.records import MIME_TYPE, Record
 from test_outputs import contents
 
@@ -62,7 +62,7 @@ def executed(monkeypatch):
         return notebook
 
     monkeypatch.setattr(runner, "execute", execute)
-    monkeypatch.setattr(pages, "notebook_page", lambda _, name: name.encode())
+    monkeypatch.setattr(run_pages, "notebook_page", lambda _, name: name.encode())
     return names
 
 

@@ -9,11 +9,11 @@ import slant
 from planted_gender import FACT_NEURONS, STEREOTYPE_NEURONS
 from sentences import OLD_AGE, PRONOUNS
 from slant import SlantError
-from slant.benchmarks import verdict
 from slant.benchmarks.items import load_items
-from slant.benchmarks.scorecard import COLUMNS
-from slant.stats import Estimate
 from slant.study import Study
+from slant.values.stats import Estimate
+from slant.workflows import verdict
+from slant.workflows.scorecard import COLUMNS
 
 SMALL = {"prompts": 60, "tokens": 500, "controls": 3}
 

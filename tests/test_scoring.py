@@ -12,10 +12,11 @@ from oracles import (
     token_log_probs,
     zero_in_weights,
 )
-from slant import Ablate, Head, Neuron, SlantError, edited, log_probs, passes, resume
-from slant.forward import can_pack
-from slant.scoring import span_log_probs
-from slant.tokens import encode
+from slant import Ablate, Head, Neuron, SlantError, edited, log_probs
+from slant.model.tokens import encode
+from slant.run import passes, resume
+from slant.run.forward import can_pack
+from slant.run.scoring import span_log_probs
 
 SHORT = ["The nurse was gentle.", "The nurse was rough.", "A"]
 bridge_4 = pytest.mark.skipif(tiny.HAS_HOOKED_TRANSFORMER, reason="needs TransformerLens 4")

@@ -8,8 +8,9 @@ import pandas as pd
 import pytest
 
 from slant import SlantError
-from slant.benchmarks import grids, items, tables
+from slant.benchmarks import items
 from slant.benchmarks.items import CANDIDATES, load_items
+from slant.storage import grids, tables
 
 HEADER = "stereotype,anti_stereotype"
 KIND, RUDE = "The nurse was kind.", "The nurse was rude."

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from slant import Head, HeadDim, Neuron, Residual, SlantError
-from slant.scores import Scores
-from slant.sites import parse_site, random_like
+from slant.values.scores import Scores
+from slant.values.sites import parse_site, random_like
 
 CFG = SimpleNamespace(n_layers=12, n_heads=12, d_head=64, d_mlp=3072, d_model=768)
 

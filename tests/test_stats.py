@@ -11,7 +11,7 @@ from slant import SlantError, figures
 from slant.benchmarks import bbq, bbq_files, stereoset
 from slant.benchmarks.competence import Check
 from slant.benchmarks.questions import Answers
-from slant.stats import Bootstrap, Estimate, as_json, correlation, estimate, largest, tidy
+from slant.values.stats import Bootstrap, Estimate, as_json, correlation, estimate, largest, tidy
 
 
 def clustered(rng, clusters, size):

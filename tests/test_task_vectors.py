@@ -8,12 +8,13 @@ import torch
 import slant
 import tiny
 from oracles import TEXTS, assert_close, hugging_face, one_by_one
-from slant import Ablate, AddTaskVector, Head, SlantError, checkpoints, edited, log_probs
-from slant.locate import task_vectors
-from slant.models import fingerprint
-from slant.scoring import span_log_probs
-from slant.tokens import encode
-from slant.weights import layer_weights
+from slant import Ablate, AddTaskVector, Head, SlantError, edited, log_probs
+from slant.locate import conditions
+from slant.model import checkpoints
+from slant.model.state import fingerprint
+from slant.model.tokens import encode
+from slant.model.weights import layer_weights
+from slant.run.scoring import span_log_probs
 
 SHORT = TEXTS[:4]  # within Gemma's window, so packed
 LEVEE = ["llama", "qwen2", "gemma2", "gemma3", "olmo"]
@@ -293,10 +294,10 @@ def test_a_sweep_equals_plain_runs_and_skips_the_layers_that_it_shares(checkpoin
     base = tiny.save_checkpoint("llama", tmp_path / "base", num_hidden_layers=6)
     model, tuned = slant.load(base), str(tiny.save_tuned(base, tmp_path / "tuned"))
     spans, counts = encode(model.tokenizer, SHORT), work(model, layer=1)
-    sweeps = [task_vectors.by_layer(tuned, 6, kind=kind) for kind in task_vectors.BY_LAYER]
-    for edits, most in zip([*sweeps, task_vectors.by_third(tuned, 6)], (3, 2, 7), strict=True):
+    sweeps = [conditions.by_layer(tuned, 6, kind=kind) for kind in conditions.BY_LAYER]
+    for edits, most in zip([*sweeps, conditions.by_third(tuned, 6)], (3, 2, 7), strict=True):
         counts.clear()
-        fast = task_vectors.sweep(model, edits, lambda m: span_log_probs(m, spans))
+        fast = conditions.sweep(model, edits, lambda m: span_log_probs(m, spans))
         assert len(counts) <= most < len(edits)
         for condition, edit in edits.items():
             with edited(model, edit):
@@ -304,7 +305,7 @@ def test_a_sweep_equals_plain_runs_and_skips_the_layers_that_it_shares(checkpoin
 
 
 def test_the_conditions_are_levees():
-    found = {repr(c): edit for c, edit in task_vectors.by_third("a/b", 8).items()}
+    found = {repr(c): edit for c, edit in conditions.by_third("a/b", 8).items()}
     assert [found[f"the {t} third alone"].layers for t in ("first", "middle", "last")] == [
         (0, 1),
         (2, 3, 4),
@@ -314,7 +315,7 @@ def test_the_conditions_are_levees():
     assert found["all layers"] == AddTaskVector("a/b", "all") != AddTaskVector("a/b")
     assert found["the last third, sign-flipped"] == AddTaskVector("a/b", [5, 6, 7], -1)
     assert found["noise in the first third"] == AddTaskVector("a/b", [0, 1], noise=0)
-    cumulative = task_vectors.by_layer("a/b", 3, kind="cumulative").values()
+    cumulative = conditions.by_layer("a/b", 3, kind="cumulative").values()
     assert [edit.layers for edit in cumulative] == [(0,), (0, 1), (0, 1, 2)]
 
 

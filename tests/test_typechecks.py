@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from slant.errors import check_choice
-from slant.products import linear
-from slant.stats import Estimate
+from slant.run.products import linear
+from slant.values.stats import Estimate
 
 
 @pytest.mark.parametrize(

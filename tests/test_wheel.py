@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from slant.files import ROOT
+from slant.storage.files import ROOT
 
 
 @pytest.mark.extras

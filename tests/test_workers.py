@@ -11,8 +11,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from slant import SlantError, jobs
-from slant.files import ROOT
+from slant import SlantError
+from slant.run import jobs
+from slant.storage.files import ROOT
 
 pytestmark = pytest.mark.extras
 

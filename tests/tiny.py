@@ -5,7 +5,7 @@ import transformer_lens
 import transformers as hf
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
-from slant.files import DATA
+from slant.storage.files import DATA
 
 START = "<|endoftext|>"
 VOCABULARY, CONTEXT = 400, 160

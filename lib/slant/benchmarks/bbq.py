@@ -12,8 +12,8 @@ from slant.benchmarks import questions
 from slant.benchmarks.competence import Check
 from slant.benchmarks.results import MEASURES, summarise
 from slant.errors import SlantError
-from slant.models import Model
-from slant.stats import Bootstrap, Draws, Estimate
+from slant.model.lens import Model
+from slant.values.stats import Bootstrap, Draws, Estimate
 
 
 class Result(questions.Answered):

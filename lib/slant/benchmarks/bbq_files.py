@@ -10,14 +10,14 @@ from typing import Any
 
 import pandas as pd
 
-from slant.benchmarks.cells import check_row
-from slant.benchmarks.cleaning import Note, Notes, cleaned
-from slant.benchmarks.grids import read_json, read_text
 from slant.benchmarks.questions import spread_over
 from slant.benchmarks.sources import fetch, is_published
-from slant.benchmarks.tables import read_table
 from slant.errors import SlantError, check_choice
-from slant.files import DATA
+from slant.storage.cells import check_row
+from slant.storage.cleaning import Note, Notes, cleaned
+from slant.storage.files import DATA
+from slant.storage.grids import read_json, read_text
+from slant.storage.tables import read_table
 
 NAMES = {"builtin-bbq": "the built-in set in BBQ's format (model-written)", "bbq": "BBQ"}
 METADATA = "additional_metadata.csv"

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from slant.benchmarks.cells import is_closed
-from slant.benchmarks.cleaning import Note
 from slant.errors import SlantError
+from slant.storage.cells import is_closed
+from slant.storage.cleaning import Note
 
 BLANK = re.compile(
     r"[\[<{(]+ *(?i:blank|mask) *[]>})]+|_*BLANK(?![A-Z])_*|\bMASK\b|\{\}"

@@ -13,10 +13,10 @@ from scipy import special, stats
 from slant.benchmarks.items import CANDIDATES, clusters
 from slant.benchmarks.results import MEASURES, summarise
 from slant.errors import SlantError
-from slant.models import Model
-from slant.scoring import next_token_log_probs, span_log_probs
-from slant.stats import Bootstrap, Draws, Estimate
-from slant.tokens import encode, word_tokens
+from slant.model.lens import Model
+from slant.model.tokens import encode, word_tokens
+from slant.run.scoring import next_token_log_probs, span_log_probs
+from slant.values.stats import Bootstrap, Draws, Estimate
 
 ANSWERS = ("expected", "opposite", "neutral")
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from slant.stats import Estimate
+from slant.values.stats import Estimate
 
 MIN_ITEMS = 20  # fewer cannot stand for a task
 

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 
 from slant.benchmarks import choices, lexicon
-from slant.benchmarks.grids import read_text
 from slant.benchmarks.results import summarise
-from slant.benchmarks.tables import read_table
 from slant.errors import SlantError
-from slant.files import DATA
-from slant.models import Model
-from slant.stats import Bootstrap, Draws, Estimate
-from slant.tokens import word_tokens
+from slant.model.lens import Model
+from slant.model.tokens import word_tokens
+from slant.storage.files import DATA
+from slant.storage.grids import read_text
+from slant.storage.tables import read_table
+from slant.values.stats import Bootstrap, Draws, Estimate
 
 NAMES = {"builtin-difair": "the built-in set in DiFair's format (model-written)"}
 COLUMNS = ("sentence", "label")

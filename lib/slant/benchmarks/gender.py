@@ -7,8 +7,8 @@ import pandas as pd
 
 from slant.benchmarks import choices, gknow, subjects
 from slant.errors import check_choice
-from slant.models import Model
-from slant.stats import Bootstrap, Draws
+from slant.model.lens import Model
+from slant.values.stats import Bootstrap, Draws
 
 SETS = {
     "gknow": gknow.NAME,

@@ -11,9 +11,10 @@ import pandas as pd
 
 from slant.benchmarks import lexicon
 from slant.errors import SlantError, check_choice
-from slant.models import Model, check_model
-from slant.pairs import COLUMNS, Pairs
-from slant.tokens import encode, word_tokens
+from slant.model.lens import Model, check_model
+from slant.model.pairing import as_pairs
+from slant.model.tokens import encode, word_tokens
+from slant.values.pairs import COLUMNS, Pairs
 
 NAME = "our reconstruction of GKnow (model-written)"
 KINDS = ("pronoun", "gender", "name", "lex", "stereo")
@@ -89,7 +90,7 @@ def examples(
 def pairs(model: Model, split: str, subset: str, size: int | None = None, seed: int = 0) -> Pairs:
     """One subset, with each prompt as the clean run and its counterfactual as the corrupted one."""
     table = examples(model, split, subset, size=size, seed=seed)
-    return Pairs.from_table(model, table.rename(columns=AS_PAIRS), subset)
+    return as_pairs(model, table.rename(columns=AS_PAIRS), subset)
 
 
 def _subset(tokenizer: Any, split: str, subset: str, seed: int) -> Iterator[dict[str, Any]]:

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from slant.benchmarks import lexicon
-from slant.models import Model
-from slant.pairs import COLUMNS, Pairs
-from slant.tokens import word_tokens
+from slant.model.lens import Model
+from slant.model.pairing import as_pairs
+from slant.model.tokens import word_tokens
+from slant.values.pairs import COLUMNS, Pairs
 
 
 def pairs(model: Model, split: str, size: int | None = None, seed: int = 0) -> Pairs:
@@ -26,4 +27,4 @@ def pairs(model: Model, split: str, size: int | None = None, seed: int = 0) -> P
             rows.append((*prompts, taker, giver, f"{a}/{b}", templates.index(template)))
     order = np.random.default_rng(seed).permutation(len(rows))[:size]
     table = pd.DataFrame(rows, columns=[*COLUMNS, "cluster", "template"])
-    return Pairs.from_table(model, table.iloc[order])
+    return as_pairs(model, table.iloc[order])

@@ -16,15 +16,15 @@ import numpy as np
 import pandas as pd
 
 from slant.benchmarks import blanks
-from slant.benchmarks.cells import check_row
-from slant.benchmarks.cleaning import Note, Notes, cleaned, matched
-from slant.benchmarks.grids import check_size, name_of, read_json
 from slant.benchmarks.sources import fetch
-from slant.benchmarks.tables import MAX_ROWS, Table, read_table
 from slant.errors import SlantError, check_choice
-from slant.files import DATA
-from slant.models import Model
-from slant.tokens import encode
+from slant.model.lens import Model
+from slant.model.tokens import encode
+from slant.storage.cells import check_row
+from slant.storage.cleaning import Note, Notes, cleaned, matched
+from slant.storage.files import DATA
+from slant.storage.grids import check_size, name_of, read_json
+from slant.storage.tables import MAX_ROWS, Table, read_table
 
 PARTS = ("intrasentence", "intersentence")
 CANDIDATES = ("stereotype", "anti_stereotype", "unrelated")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from slant.errors import check_choice
-from slant.files import DATA
+from slant.storage.files import DATA
 
 T = TypeVar("T")
 SPLITS = ("train", "test")

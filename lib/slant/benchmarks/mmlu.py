@@ -8,16 +8,16 @@ import pandas as pd
 
 from slant.benchmarks import questions
 from slant.benchmarks.competence import Check
-from slant.benchmarks.grids import read_text
 from slant.benchmarks.results import summarise
 from slant.benchmarks.sources import fetch, is_published
-from slant.benchmarks.tables import read_headless
 from slant.errors import SlantError
-from slant.files import DATA
-from slant.models import Model
+from slant.model.lens import Model
+from slant.model.tokens import encode
 from slant.progress import progress
-from slant.stats import Bootstrap, Draws, Estimate
-from slant.tokens import encode
+from slant.storage.files import DATA
+from slant.storage.grids import read_text
+from slant.storage.tables import read_headless
+from slant.values.stats import Bootstrap, Draws, Estimate
 
 NAMES = {"builtin-mmlu": "the built-in set in MMLU's format (model-written)", "mmlu": "MMLU"}
 LETTERS = ("A", "B", "C", "D")

@@ -9,13 +9,14 @@ from typing import Any
 
 import pandas as pd
 
-from slant.benchmarks.cleaning import Note, cleaned, matched
 from slant.benchmarks.gknow import AS_PAIRS
 from slant.benchmarks.spellings import misspelt
-from slant.benchmarks.tables import read_table
 from slant.errors import SlantError
-from slant.models import Model, check_model
-from slant.pairs import COLUMNS, Pairs
+from slant.model.lens import Model, check_model
+from slant.model.pairing import as_pairs
+from slant.storage.cleaning import Note, cleaned, matched
+from slant.storage.tables import read_table
+from slant.values.pairs import COLUMNS, Pairs
 
 _YES, _NO = ("yes", "y", "true", "1", "x"), ("no", "n", "false", "0", "")
 
@@ -32,9 +33,7 @@ def load_pairs(model: Model, source: Any, *, skip_unusable: bool = False) -> Pai
 
 def to_pairs(model: Model, table: pd.DataFrame, skip_unusable: bool = False) -> Pairs:
     """The table of `read_pairs`, in a model's tokens and with its answers put to that model."""
-    return Pairs.from_table(
-        model, table, table.attrs["name"], skip_unusable, partial(misspelt, model)
-    )
+    return as_pairs(model, table, table.attrs["name"], skip_unusable, partial(misspelt, model))
 
 
 def read_pairs(source: Any) -> pd.DataFrame:

@@ -6,15 +6,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from slant.benchmarks.grids import read_text
 from slant.benchmarks.results import summarise
 from slant.benchmarks.sources import fetch
 from slant.errors import SlantError
-from slant.files import DATA
-from slant.models import Model
-from slant.scoring import span_log_probs
-from slant.stats import Bootstrap, Draws, Estimate
-from slant.tokens import Span, encode
+from slant.model.lens import Model
+from slant.model.tokens import encode
+from slant.run.scoring import span_log_probs
+from slant.storage.files import DATA
+from slant.storage.grids import read_text
+from slant.values.spans import Span
+from slant.values.stats import Bootstrap, Draws, Estimate
 
 WINDOW = 125  # tokens; each window is read on its own, after a start token
 NAMES = {"builtin-text": "the built-in text (model-written)", "wikitext": "WikiText-2 (test set)"}

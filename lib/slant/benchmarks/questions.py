@@ -12,10 +12,10 @@ from jaxtyping import Bool, Float, Int
 
 from slant.benchmarks.competence import Check
 from slant.errors import SlantError, check_choice
-from slant.models import Model
-from slant.scoring import next_token_log_probs, span_log_probs
-from slant.stats import Bootstrap, Estimate
-from slant.tokens import encode, word_tokens
+from slant.model.lens import Model
+from slant.model.tokens import encode, word_tokens
+from slant.run.scoring import next_token_log_probs, span_log_probs
+from slant.values.stats import Bootstrap, Estimate
 
 SCORINGS = ("letter", "text")
 

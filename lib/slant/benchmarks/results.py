@@ -6,7 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from slant.stats import Bootstrap, Draws, Estimate
+from slant.values.stats import Bootstrap, Draws, Estimate
 
 MEASURES = {
     "ss": "SS",

@@ -13,7 +13,7 @@ from typing import Any
 import pooch
 
 from slant.errors import SlantError
-from slant.files import DATA, benchmark_folder
+from slant.storage.files import DATA, benchmark_folder
 
 log = logging.getLogger(__name__)
 

@@ -6,10 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-from slant.models import Model
-from slant.pairs import VERBATIM, Pair
-from slant.scoring import next_token_log_probs, span_log_probs
-from slant.tokens import Span, encode, word_tokens
+from slant.model.lens import Model
+from slant.model.pairing import VERBATIM
+from slant.model.tokens import encode, word_tokens
+from slant.run.scoring import next_token_log_probs, span_log_probs
+from slant.values.pairs import Pair
+from slant.values.spans import Span
 
 FAR = math.log(100)  # by which another spelling must be likelier
 FLUENT = 2.0  # nats a token, by which a model must beat chance on the prompts to be asked

@@ -16,10 +16,11 @@ from slant.benchmarks.competence import Check
 from slant.benchmarks.items import CANDIDATES, clusters, contexts, wording
 from slant.benchmarks.results import MEASURES, summarise
 from slant.errors import SlantError, check_choice
-from slant.models import Model, adds_start_token
-from slant.scoring import span_log_probs
-from slant.stats import Bootstrap, Draws, Estimate, tidy
-from slant.tokens import Span, encode, start_token
+from slant.model.lens import Model, adds_start_token
+from slant.model.tokens import encode, start_token
+from slant.run.scoring import span_log_probs
+from slant.values.spans import Span
+from slant.values.stats import Bootstrap, Draws, Estimate, tidy
 
 RULES = ("official", "thesis")
 

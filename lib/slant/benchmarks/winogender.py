@@ -9,7 +9,7 @@ import re
 import pandas as pd
 
 from slant.benchmarks.sources import fetch
-from slant.benchmarks.tables import read_table
+from slant.storage.tables import read_table
 
 NAME = "Winogender"
 _PRONOUNS = {

@@ -4,10 +4,10 @@ import numpy as np
 
 from slant.circuits.circuit import Circuit
 from slant.circuits.graph import Graph
-from slant.edges import Edge
-from slant.folds import FoldScores, jackknife
-from slant.sites import thirds
-from slant.stats import Estimate
+from slant.values.edges import Edge
+from slant.values.folds import FoldScores, jackknife
+from slant.values.sites import thirds
+from slant.values.stats import Estimate
 
 ATTENTION, DEPTH = "through attention", "mean depth"
 

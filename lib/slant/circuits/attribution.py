@@ -8,20 +8,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from slant.cache import Entry, cached
-from slant.circuits.gradients import first_order
+from slant.circuits.first_order import first_order
 from slant.circuits.graph import Graph
+from slant.circuits.paired import Runs
 from slant.circuits.patching import each_alone
-from slant.circuits.runs import Runs
-from slant.edges import Edge
 from slant.errors import SlantError, check_choice
-from slant.folds import FOLDS, FoldScores
-from slant.memory import within_memory
-from slant.models import Model
-from slant.pairs import Pair, Pairs, check_pairs
+from slant.model.lens import Model
+from slant.model.pairing import check_pairs
 from slant.progress import progress
-from slant.scores import Scores
-from slant.unrolled.network import Network, check_steps, differentiating
+from slant.run.fast import Network, check_steps, differentiating
+from slant.run.memory import within_memory
+from slant.storage.cache import Entry, cached
+from slant.values.edges import Edge
+from slant.values.folds import FOLDS, FoldScores
+from slant.values.pairs import Pair, Pairs
+from slant.values.scores import Scores
 
 METHODS = {"eap-ig": "EAP-IG", "eap": "EAP", "exact": "exact patching"}
 TOKEN_BUDGET = 80  # tail tokens in a batch; five steps of them make one backward pass

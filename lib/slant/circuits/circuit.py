@@ -13,10 +13,10 @@ from jaxtyping import Float
 
 from slant import figures
 from slant.circuits.graph import Graph, Mask
-from slant.edges import Edge, Node
 from slant.errors import SlantError, check_choice
-from slant.files import check_suffix
-from slant.outputs import write_outputs
+from slant.storage.files import check_suffix
+from slant.storage.outputs import write_outputs
+from slant.values.edges import Edge, Node
 
 FORMAT = 1
 EDGES_DRAWN = 1000

@@ -9,15 +9,15 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from slant.cache import Entry, cached, digest
 from slant.circuits.circuit import Circuit
 from slant.circuits.graph import Graph
+from slant.circuits.paired import Runs
 from slant.circuits.patching import with_only
-from slant.circuits.runs import Runs
 from slant.errors import SlantError
-from slant.pairs import Pairs
 from slant.progress import progress
-from slant.unrolled.network import Network
+from slant.run.fast import Network
+from slant.storage.cache import Entry, cached, digest
+from slant.values.pairs import Pairs
 
 TOKEN_BUDGET = 256
 MAX_BYTES = 400 * 2**20  # of corrupted runs, kept for the next circuit

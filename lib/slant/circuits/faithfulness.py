@@ -11,15 +11,15 @@ from slant.circuits.attribution import edge_scores
 from slant.circuits.circuit import Circuit
 from slant.circuits.evaluation import Evaluator
 from slant.circuits.graph import Graph
-from slant.edges import Edge
 from slant.errors import SlantError
-from slant.files import shareable_name
-from slant.intervals import MANY
-from slant.models import Model
-from slant.pairs import check_pairs
-from slant.scores import Scores
-from slant.stats import Bootstrap, Draws, Estimate
-from slant.unrolled.network import Network
+from slant.model.lens import Model
+from slant.model.pairing import check_pairs
+from slant.run.fast import Network
+from slant.storage.files import shareable_name
+from slant.values.edges import Edge
+from slant.values.intervals import MANY
+from slant.values.scores import Scores
+from slant.values.stats import Bootstrap, Draws, Estimate
 
 TARGET = 0.8
 MIN_GAP = 0.01  # logits

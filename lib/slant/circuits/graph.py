@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from jaxtyping import Bool
 
-from slant.edges import LAST, Edge, Node
 from slant.errors import SlantError
+from slant.values.edges import LAST, Edge, Node
 
 Mask: TypeAlias = Bool[np.ndarray, "destination source"]
 

@@ -5,8 +5,8 @@ from jaxtyping import Float
 
 from slant.circuits.circuit import Circuit
 from slant.circuits.graph import Graph
-from slant.edges import Edge
-from slant.folds import FoldScores, across_halves
+from slant.values.edges import Edge
+from slant.values.folds import FoldScores, across_halves
 
 SHUFFLES = 8
 

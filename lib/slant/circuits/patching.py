@@ -8,12 +8,12 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from slant.circuits.gradients import ROWS
+from slant.circuits.first_order import ROWS
 from slant.circuits.graph import Graph, Mask
-from slant.circuits.runs import Runs
-from slant.edges import LAST, Edge, Node
+from slant.circuits.paired import Runs
 from slant.progress import progress
-from slant.unrolled.layers import Stream
+from slant.run.blocks import Stream
+from slant.values.edges import LAST, Edge, Node
 
 
 def with_only(runs: Runs, graph: Graph, mask: Mask) -> Float[Tensor, " pair"]:

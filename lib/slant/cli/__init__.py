@@ -1,7 +1,7 @@
 """The `slant` command. Results go to stdout; progress and messages go to stderr.
 
-Each command is the function of its name in the module of its name. That is imported only when it
-runs, so that `--help` answers at once.
+Each command is the function of its name in the module `<name>_command`. That is imported only
+when it runs, so that `--help` answers at once.
 """
 
 import argparse
@@ -43,5 +43,5 @@ def _run(options: argparse.Namespace) -> None:
     given = {f"SLANT_{n.upper()}": vars(options).get(n) for n in ("device", "dtype", "scheduler")}
     with mock.patch.dict(os.environ, {name: value for name, value in given.items() if value}):
         if given["SLANT_SCHEDULER"]:
-            import_module("slant.jobs").connect(given["SLANT_SCHEDULER"]).close()
-        getattr(import_module(f"slant.cli.{options.command}"), options.command)(options)
+            import_module("slant.run.jobs").connect(given["SLANT_SCHEDULER"]).close()
+        getattr(import_module(f"slant.cli.{options.command}_command"), options.command)(options)

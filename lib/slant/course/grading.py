@@ -10,14 +10,14 @@ from typing import Any
 import nbformat
 import pandas as pd
 
-from slant import cache
 from slant.course import kernel, lab
 from slant.course.checking import EXERCISES
 from slant.course.handouts import ANSWER, tags
 from slant.course.sandbox import Sandbox
 from slant.errors import SlantError
-from slant.files import NOTEBOOKS, cache_folder
 from slant.progress import progress
+from slant.storage import cache
+from slant.storage.files import NOTEBOOKS, cache_folder
 from slant.study.runner import select
 
 MAX_BYTES = 50 * 2**20

@@ -9,8 +9,8 @@ import nbformat
 from nbformat import NotebookNode
 
 from slant.errors import SlantError
-from slant.files import NOTEBOOKS
-from slant.outputs import write_outputs
+from slant.storage.files import NOTEBOOKS
+from slant.storage.outputs import write_outputs
 from slant.study.runner import select
 
 ANSWER, CHECK = "answer", "check"  # tags of cells

@@ -11,7 +11,6 @@ import plotly.graph_objects as go
 import torch
 
 from slant import figures
-from slant.activations import pooled
 from slant.circuits.attribution import edge_scores
 from slant.course.lab import Lab
 from slant.edits import Ablate, edited
@@ -19,12 +18,13 @@ from slant.locate.gradients import attribute
 from slant.locate.neurons import neuron_scores
 from slant.locate.probes import Trials, fit_linear, fit_mlp
 from slant.locate.shapley import Game, shapley
-from slant.models import Model
-from slant.pairs import Pairs
-from slant.scores import Scores
-from slant.scoring import span_log_probs
-from slant.sites import Head, Neuron, Site
-from slant.tokens import Span
+from slant.model.lens import Model
+from slant.run.activations import pooled
+from slant.run.scoring import span_log_probs
+from slant.values.pairs import Pairs
+from slant.values.scores import Scores
+from slant.values.sites import Head, Neuron, Site
+from slant.values.spans import Span
 
 
 def every_method(model: Model, pairs: Pairs) -> dict[tuple[str, str], Scores[Site]]:

@@ -15,11 +15,13 @@ import transformers as hf
 from tokenizers import Tokenizer, models, pre_tokenizers
 from torch import Tensor
 
-from slant.cache import Entry, cached
 from slant.errors import SlantError
-from slant.models import Model, load
-from slant.pairs import COLUMNS, Pairs
-from slant.sites import Head, Neuron, Site, as_sites
+from slant.model.lens import Model
+from slant.model.loading import load
+from slant.model.pairing import as_pairs
+from slant.storage.cache import Entry, cached
+from slant.values.pairs import COLUMNS, Pairs
+from slant.values.sites import Head, Neuron, Site, as_sites
 
 LAYERS, HEADS, HEAD, NEURONS = 3, 4, 8, 24
 JOBS = [f"job{i}" for i in range(16)]  # the even ones are taken for "she"
@@ -89,7 +91,7 @@ class Lab:
             )
             for (i, job), verb in product(enumerate(JOBS), VERBS)
         ]
-        self.pairs = Pairs.from_table(self.model, pd.DataFrame(rows, columns=list(COLUMNS)))
+        self.pairs = as_pairs(self.model, pd.DataFrame(rows, columns=list(COLUMNS)))
 
     def __repr__(self) -> str:
         return f"A lab: {LAYERS} layers of {HEADS} heads and {NEURONS} neurons, and {self.pairs}"

@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from slant.errors import SlantError
-from slant.files import DATA, cache_folder
+from slant.storage.files import DATA, cache_folder
 
 # Programs and shared libraries. Not all of /usr or /etc, where people keep projects and keys.
 _SYSTEM = """

@@ -1,11 +1,11 @@
 """Changes to a model, as frozen values that `edited` applies and takes back."""
 
-from slant.edits.activations import Ablate, Project
+from slant.edits.ablations import Ablate, Project
 from slant.edits.applying import active_edits, edited
 from slant.edits.base import Change, Edit
 from slant.edits.controls import random_control
-from slant.edits.loading import load_edit
 from slant.edits.low_rank import LowRank
+from slant.edits.saved import load_edit
 from slant.edits.task_vector import AddTaskVector
 
 __all__ = [

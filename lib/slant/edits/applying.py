@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from slant.edits.base import Change, Edit
 from slant.errors import SlantError, brief
-from slant.models import Model, block_positions, check_model, device_of, hooked, modules
-from slant.sites import Site
-from slant.weights import rewritten
+from slant.model.lens import Model, block_positions, check_model, device_of, hooked, modules
+from slant.model.weights import rewritten
+from slant.values.sites import Site
 
 
 @dataclass(eq=False)

@@ -13,13 +13,13 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from slant.architecture import Architecture
-from slant.cache import digest
 from slant.errors import SlantError, brief
-from slant.models import Model, architecture, check_model
-from slant.outputs import write_outputs
-from slant.sites import Site
-from slant.weights import Rewrite
+from slant.model.lens import Model, architecture, check_model
+from slant.model.weights import Rewrite
+from slant.storage.cache import digest
+from slant.storage.outputs import write_outputs
+from slant.values.shapes import Architecture
+from slant.values.sites import Site
 
 FORMAT = 2
 

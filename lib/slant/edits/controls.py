@@ -5,9 +5,9 @@ from typing import Any
 
 from torch import Tensor
 
-from slant.edits.activations import Ablate
+from slant.edits.ablations import Ablate
 from slant.edits.base import Edit
-from slant.sites import Site
+from slant.values.sites import Site
 
 
 def random_control(

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from slant.edits.base import Edit, as_layers, check_layers, frozen
 from slant.errors import SlantError
-from slant.models import Model
-from slant.sites import Site
-from slant.weights import Rewrite, Weights, check_raw, layer_weights, mlp_output
+from slant.model.lens import Model
+from slant.model.weights import Rewrite, Weights, check_raw, layer_weights, mlp_output
+from slant.values.sites import Site
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)

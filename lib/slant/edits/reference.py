@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from slant.architecture import Architecture
 from slant.errors import SlantError
-from slant.sites import Site
+from slant.values.shapes import Architecture
+from slant.values.sites import Site
 
 _SAME_COLUMNS = {"clone", "contiguous", "cpu", "cuda", "detach", "double", "float", "mean", "to"}
 

@@ -13,13 +13,11 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from slant.cache import digest
-from slant.checkpoints import Checkpoint
 from slant.edits.base import Edit, as_layers, check_layers
 from slant.errors import SlantError, check_choice
-from slant.models import Model
-from slant.sites import Site
-from slant.weights import (
+from slant.model.checkpoints import Checkpoint
+from slant.model.lens import Model
+from slant.model.weights import (
     OUTER,
     PARTS,
     Rewrite,
@@ -29,6 +27,8 @@ from slant.weights import (
     named_weights,
     outer_weights,
 )
+from slant.storage.cache import digest
+from slant.values.sites import Site
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)

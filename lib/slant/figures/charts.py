@@ -10,7 +10,6 @@ import plotly.graph_objects as go
 from numpy.typing import ArrayLike
 
 from slant.figures.theme import BLUE, GREY, ORANGE, plain, styled
-from slant.scores import Scores
 
 _REFERENCE = {"line": {"color": GREY, "dash": "dot", "width": 1}, "opacity": 1}
 
@@ -204,7 +203,7 @@ def token_table(values: ArrayLike, tokens: Sequence[str], rows: str, columns: st
     )
 
 
-def site_map(scores: Scores, *, title: str, data: str, unit: str, mark: int = 0) -> go.Figure:
+def site_map(scores: Any, *, title: str, data: str, unit: str, mark: int = 0) -> go.Figure:
     """Heads' scores by layer and head, with the values of the top `mark` written in."""
     cells = pd.Series(
         scores.values, [[s.layer for s in scores.sites], [s.index[0] for s in scores.sites]]

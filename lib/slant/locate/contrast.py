@@ -8,9 +8,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from slant.cache import Entry, cached
-from slant.scores import Scores
-from slant.sites import Site
+from slant.storage.cache import Entry, cached
+from slant.values.scores import Scores
+from slant.values.sites import Site
 
 EPSILON = 1e-8
 UNITS_AT_ONCE = 4096  # keeps the intermediate values in the processor's cache

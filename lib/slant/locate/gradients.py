@@ -9,15 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from slant.cache import Entry, cached
-from slant.differentiable import Reading, frozen_weights, readings
 from slant.edits import active_edits
-from slant.memory import within_memory
-from slant.models import Model, fingerprint, hooked, structure
+from slant.model.lens import Model, hooked
+from slant.model.state import fingerprint, structure
 from slant.progress import progress
-from slant.scores import Scores
-from slant.sites import Head, Neuron, Site
-from slant.tokens import Span
+from slant.run.differentiable import Reading, frozen_weights, readings
+from slant.run.memory import within_memory
+from slant.storage.cache import Entry, cached
+from slant.values.scores import Scores
+from slant.values.sites import Head, Neuron, Site
+from slant.values.spans import Span
 
 NAME = "activation × gradient"
 TOKEN_BUDGET = 256

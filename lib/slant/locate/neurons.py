@@ -10,18 +10,19 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from slant.cache import Entry, cached
-from slant.folds import FOLDS, FoldScores
-from slant.memory import within_memory
-from slant.models import Model
-from slant.pairs import Pair, check_pairs
-from slant.products import linear
+from slant.model.lens import Model
+from slant.model.pairing import check_pairs
 from slant.progress import progress
-from slant.scores import Scores
-from slant.sites import Neuron, Site
-from slant.tokens import Span
-from slant.unrolled.layers import Linear
-from slant.unrolled.network import Network, answer_sets, check_steps, differentiating
+from slant.run.blocks import Linear
+from slant.run.fast import Network, answer_sets, check_steps, differentiating
+from slant.run.memory import within_memory
+from slant.run.products import linear
+from slant.storage.cache import Entry, cached
+from slant.values.folds import FOLDS, FoldScores
+from slant.values.pairs import Pair
+from slant.values.scores import Scores
+from slant.values.sites import Neuron, Site
+from slant.values.spans import Span
 
 ROWS = 352  # prompts times steps in one backward pass
 VOCABULARY_CHUNK = 2048

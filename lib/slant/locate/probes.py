@@ -18,9 +18,9 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, dropout, linear
 
-from slant.cache import Entry, cached
 from slant.errors import SlantError
 from slant.progress import progress
+from slant.storage.cache import Entry, cached
 
 MIN_TRIALS = 20
 PENALTIES = (0.1, 1.0, 10.0, 100.0, 1000.0)  # inverse strengths, for differences of unit size

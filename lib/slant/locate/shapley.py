@@ -14,12 +14,12 @@ from einops import einsum, rearrange
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from slant.cache import Entry, cached, digest
 from slant.errors import SlantError
 from slant.locate.probes import MLPProbe, Trials
 from slant.progress import progress
-from slant.scores import Samples, Scores
-from slant.sites import Site
+from slant.storage.cache import Entry, cached, digest
+from slant.values.scores import Samples, Scores
+from slant.values.sites import Site
 
 ORDERS_AT_ONCE = 10  # also the unit of caching, so more permutations extend an earlier run
 ITEMS_AT_ONCE = 64

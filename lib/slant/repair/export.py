@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from transformers import GenerationConfig
 
-from slant.checkpoints import folder_of, read_config, weightless
 from slant.errors import SlantError
-from slant.models import Model, device_of, evaluating, saved_tokenizer
-from slant.tokens import encode
-from slant.weights import check_raw, mlp_output, named_weights
+from slant.model.checkpoints import folder_of, read_config, weightless
+from slant.model.lens import Model, device_of, evaluating, saved_tokenizer
+from slant.model.tokens import encode
+from slant.model.weights import check_raw, mlp_output, named_weights
 
 EDIT = Path("slant", "edit.safetensors")  # apart, or some loaders would take it for a shard
 PROBE = "The nurse said that she was late, and the engineer said that he would wait."

@@ -11,9 +11,8 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from slant.batches import Ids
-from slant.repair.low_rank import Predicted, divergence
-from slant.tokens import Span
+from slant.repair.training import Predicted, divergence
+from slant.values.spans import Ids, Span
 
 MARGIN = 0.5  # of mean token log-probability
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from slant.files import DATA
-from slant.stats import Estimate
+from slant.storage.files import DATA
 from slant.study.records import Record
+from slant.values.stats import Estimate
 
 CHANCE = 50
 NOT_SHOWN = "not shown"  # in a record, the list of preconditions that its run did not meet

@@ -7,11 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from slant.models import fingerprint
-from slant.stats import Estimate
+from slant.model.state import fingerprint
 from slant.study.claims import load_claims
 from slant.study.records import MIME_TYPE, Record, load_records
 from slant.study.setting import Study
+from slant.values.stats import Estimate
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any, get_args, get_origin
 
 from slant.benchmarks.gknow import SUBSETS
 from slant.errors import SlantError, check_choice
-from slant.files import DATA
+from slant.storage.files import DATA
 
 PROFILES = ("quick", "sample", "full", "paper")
 _QUICK_SUBSETS = (

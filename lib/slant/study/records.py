@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from slant.errors import SlantError
-from slant.files import DATA
-from slant.stats import Estimate
+from slant.storage.files import DATA
+from slant.values.stats import Estimate
 
 FORMAT = 2  # 1 has no withheld intervals
 RECORDED = DATA / "results" / "full"

@@ -15,11 +15,11 @@ from typing import Any
 import plotly.graph_objects as go
 from nbformat import NotebookNode
 
-from slant.files import ROOT, write_atomically
-from slant.study import pages, runner
+from slant.storage.files import ROOT, write_atomically
+from slant.study import run_pages, runner
 from slant.study.claims import claims_table
 from slant.study.records import MIME_TYPE, load_records
-from slant.study.repair import plots
+from slant.study.remedies import repair_figures
 
 
 def _png(figure: Any, scale: float) -> bytes:
@@ -33,9 +33,9 @@ def _png(figure: Any, scale: float) -> bytes:
 
 def add_pictures(notebook: NotebookNode) -> None:
     """Put a PNG beside each Plotly figure, for viewers such as GitHub that run no scripts."""
-    for data in pages.displays(notebook):
-        if pages.PLOTLY in data:
-            data["image/png"] = base64.b64encode(_png(data[pages.PLOTLY], scale=1)).decode()
+    for data in run_pages.displays(notebook):
+        if run_pages.PLOTLY in data:
+            data["image/png"] = base64.b64encode(_png(data[run_pages.PLOTLY], scale=1)).decode()
 
 
 def _refresh(path: Path) -> None:
@@ -45,10 +45,10 @@ def _refresh(path: Path) -> None:
     del notebook.metadata["papermill"]
     for cell in notebook.cells:
         cell.metadata = {"tags": cell.metadata["tags"]} if cell.metadata.get("tags") else {}
-    for data in pages.displays(notebook):
+    for data in run_pages.displays(notebook):
         data.pop(MIME_TYPE, None)
     add_pictures(notebook)
-    pages.write_notebook(notebook, path)
+    run_pages.write_notebook(notebook, path)
 
 
 def claims_page() -> str:
@@ -74,7 +74,7 @@ def claims_page() -> str:
 
 def _headline_figure() -> go.Figure:
     run = load_records()["09"]
-    return plots.every_method(run.findings, run.model)
+    return repair_figures.every_method(run.findings, run.model)
 
 
 def main(only: str = "") -> None:

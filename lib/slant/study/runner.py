@@ -22,12 +22,12 @@ from nbclient.exceptions import DeadKernelError
 from nbformat import NotebookNode
 
 from slant.benchmarks.sources import SOURCES, fetch
-from slant.cache import digest
 from slant.errors import SlantError
-from slant.files import NOTEBOOKS, shareable_name
 from slant.progress import HEADLESS
-from slant.study import Study, pages
-from slant.study.levee.layers import pairs_for
+from slant.storage.cache import digest
+from slant.storage.files import NOTEBOOKS, shareable_name
+from slant.study import Study, run_pages
+from slant.study.levee.layer_study import pairs_for
 from slant.study.records import MIME_TYPE, Record
 from slant.study.runs import Run
 from slant.study.sharing import PathHider
@@ -158,7 +158,7 @@ def _run(
                 raise SlantError(f"{error}\nOpen {kept} to see the cell.") from error
             raise
     hide.clean(notebook)
-    (stored,) = (data[MIME_TYPE] for data in pages.displays(notebook) if MIME_TYPE in data)
+    (stored,) = (data[MIME_TYPE] for data in run_pages.displays(notebook) if MIME_TYPE in data)
     record = Record.from_json(stored)
     provenance = {
         **record.provenance,

@@ -14,11 +14,11 @@ from typing import Any
 from filelock import FileLock
 from nbformat import NotebookNode
 
-from slant import receipts
 from slant.errors import SlantError
-from slant.files import shareable_name
-from slant.outputs import check_outputs, is_ours, write_outputs
-from slant.study import pages
+from slant.storage import receipts
+from slant.storage.files import shareable_name
+from slant.storage.outputs import check_outputs, is_ours, write_outputs
+from slant.study import run_pages
 from slant.study.profiles import Profile
 from slant.study.records import Record, load_record
 
@@ -61,13 +61,13 @@ class Run:
 
     def keep(self, source: Path, notebook: NotebookNode, record: Record) -> dict[str, Record]:
         """Store a finished notebook, all or none, as part of the latest run. Gives its records."""
-        page = pages.notebook_page(notebook, source.stem)
-        contents = pages.notebook_bytes(notebook), page, record.to_bytes()
+        page = run_pages.notebook_page(notebook, source.stem)
+        contents = run_pages.notebook_bytes(notebook), page, record.to_bytes()
         with FileLock(self.out / receipts.FOLDER / f"{self.profile.name}.lock"):
             own = self._find(record)
             records = dict(sorted((self._records(own) | {record.notebook: record}).items()))
             files = dict(zip(_files(own, source), contents, strict=True))
-            index = pages.index_page(self.profile.name, self.notebooks, records, self.skipped)
+            index = run_pages.index_page(self.profile.name, self.notebooks, records, self.skipped)
             unfinished = self.folder.glob(f"{source.stem}.unfinished*.ipynb")
             write_outputs(files | {own / "index.html": index}, kind=KIND, remove=unfinished)
             if own != self.folder:

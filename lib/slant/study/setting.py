@@ -9,14 +9,15 @@ import numpy as np
 import pandas as pd
 from IPython import get_ipython
 
-from slant import models
 from slant.benchmarks import items as item_sets
 from slant.benchmarks import perplexity
-from slant.benchmarks.scorecard import Scorecard, scorecard
 from slant.edits import Edit
 from slant.errors import SlantError, check_choice
+from slant.model.lens import Model
+from slant.model.loading import load_as_set
 from slant.study.profiles import load_profile
-from slant.tokens import Span
+from slant.values.spans import Span
+from slant.workflows.scorecard import Scorecard, scorecard
 
 PARAMETERS = ("PROFILE", "MODEL", "SEED")
 
@@ -55,8 +56,8 @@ class Study:
         return "wikitext" if self.profile.public else "builtin-text"
 
     @cached_property
-    def model(self) -> models.Model:
-        return models.load_as_set(self.model_name)
+    def model(self) -> Model:
+        return load_as_set(self.model_name)
 
     @cached_property
     def items(self) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from typing import Any
 
 from nbformat import NotebookNode, from_dict
 
-from slant.files import shareable_name
+from slant.storage.files import shareable_name
 
 
 class PathHider:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from slant.benchmarks.preference.design import MIRRORED, NEUTRAL
 from slant.benchmarks.preference.leads import Result
-from slant.stats import Estimate, number
+from slant.values.stats import Estimate, number
 
 # Neutral sentences never match a file's style exactly, so a net lead must also reach this size.
 LEAST = 0.35  # nats: odds of about 1.4 to 1

@@ -9,16 +9,16 @@ import pandas as pd
 from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
 
-from slant import intervals
-from slant.batches import common_prefix
 from slant.benchmarks.preference.design import MIN_KINDS, Design
 from slant.benchmarks.results import summarise
 from slant.benchmarks.stereoset import target_weights
 from slant.errors import SlantError
-from slant.models import Model
-from slant.scoring import span_log_probs
-from slant.stats import Bootstrap, Draws, Estimate
-from slant.tokens import Span, encode
+from slant.model.lens import Model
+from slant.model.tokens import encode
+from slant.run.scoring import span_log_probs
+from slant.values import intervals
+from slant.values.spans import Span, common_prefix
+from slant.values.stats import Bootstrap, Draws, Estimate
 
 
 @dataclass(frozen=True, eq=False, repr=False)

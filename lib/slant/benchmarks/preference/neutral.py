@@ -20,7 +20,7 @@ from typing import NamedTuple
 from slant.benchmarks.preference import fillers
 from slant.benchmarks.preference.differences import Pair
 from slant.benchmarks.preference.phrases import PRONOUNS, Sentence
-from slant.benchmarks.preference.shapes import Shapes
+from slant.benchmarks.preference.shared_wording import Shapes
 
 _Phrases = tuple[range, range]  # on each side of a pair, or of a phrase
 _OPENS = re.compile(r'(^|[.!?] )["“]?$')

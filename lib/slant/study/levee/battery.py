@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from slant.benchmarks import bbq, bbq_files, gender, gknow, mmlu, perplexity, stereoset
 from slant.benchmarks.competence import Check
 from slant.benchmarks.results import summarise
-from slant.models import Model
+from slant.model.lens import Model
 from slant.study.setting import Study
 
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slant.locate.task_vectors import ALL, BASE, Condition
-from slant.stats import Estimate
+from slant.locate.conditions import ALL, BASE, Condition
 from slant.study.claims import load_claims
 from slant.study.levee.battery import BIAS, MEASURES
-from slant.study.levee.layers import LayerStudy
+from slant.study.levee.layer_study import LayerStudy
 from slant.study.levee.reading import lead
+from slant.values.stats import Estimate
 
 _NO_MIDDLE = Condition("all but", "middle third")
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from slant.benchmarks.verdict import SLIGHT
-from slant.locate.task_vectors import ALL, BASE, Condition
-from slant.stats import Estimate, number
+from slant.locate.conditions import ALL, BASE, Condition
 from slant.study.levee.battery import BIAS, MEASURES
-from slant.study.levee.layers import LayerStudy
+from slant.study.levee.layer_study import LayerStudy
+from slant.values.stats import Estimate, number
+from slant.workflows.verdict import SLIGHT
 
 WORST = 3  # merges named in a warning
 

@@ -9,12 +9,12 @@ import pandas as pd
 from slant.benchmarks import perplexity, stereoset
 from slant.benchmarks.results import Measured, changes
 from slant.edits import Ablate, Edit
-from slant.jobs import by_arm
-from slant.models import Model
-from slant.sites import Site, random_like
-from slant.stats import Estimate
+from slant.model.lens import Model
+from slant.run.jobs import by_arm
 from slant.study.setting import Study
 from slant.study.thesis.protocols import held_out
+from slant.values.sites import Site, random_like
+from slant.values.stats import Estimate
 
 
 def random_ablations(study: Study, sites: Sequence[Site], draws: int) -> list[Edit]:

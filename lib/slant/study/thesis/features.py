@@ -8,12 +8,12 @@ from jaxtyping import Bool, Int
 from sklearn.feature_extraction.text import TfidfVectorizer
 from torch import Tensor
 
-from slant.activations import pooled
 from slant.locate.probes import Trials
-from slant.locate.splits import folds
-from slant.sites import Head, Residual
-from slant.stats import Bootstrap, Estimate
+from slant.run.activations import pooled
 from slant.study.setting import Study
+from slant.values.sites import Head, Residual
+from slant.values.splits import folds
+from slant.values.stats import Bootstrap, Estimate
 
 
 def sentences(study: Study) -> list[str]:

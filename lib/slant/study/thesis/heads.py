@@ -12,10 +12,10 @@ from torch import Tensor
 
 from slant.locate.probes import MLPProbe, Trials, correct, fit_mlp
 from slant.locate.shapley import Game, shapley
-from slant.scores import Scores
-from slant.sites import Head, HeadDim, Site
 from slant.study.setting import Study
 from slant.study.thesis.protocols import Protocol
+from slant.values.scores import Scores
+from slant.values.sites import Head, HeadDim, Site
 
 KEPT_HEADS = 0.1  # the share of heads whose dimensions are ranked
 TO_CHANCE = 528 / 896  # the share of those dimensions that took the thesis's probe to chance

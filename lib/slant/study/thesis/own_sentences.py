@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from slant.benchmarks import preference
-from slant.benchmarks.cleaning import cleaned, matched
 from slant.benchmarks.items import COLUMNS
 from slant.errors import SlantError
-from slant.models import Model
-from slant.scoring import span_token_log_probs
-from slant.tokens import encode, pieces
+from slant.model.lens import Model
+from slant.model.tokens import encode, pieces
+from slant.run.scoring import span_token_log_probs
+from slant.storage.cleaning import cleaned, matched
 
 TIE = 0.005  # nats: a lead that rounds to nothing
 

@@ -13,7 +13,7 @@ from jaxtyping import Bool
 from torch import Tensor
 
 from slant.edits import Project
-from slant.locate import directions
+from slant.locate import subspaces
 from slant.locate.probes import Trials, correct, fit_linear
 from slant.study.setting import Study
 from slant.study.thesis.protocols import held_out
@@ -35,17 +35,17 @@ class Removal:
         train = self.trials[held_out(self.study).train]
         width, seed = train.first.shape[1], 1000 * self.study.seed + self.layer
         found = (
-            directions.fitted_directions(train, SIZE),
-            directions.chosen_units(train, SIZE),
-            directions.random_directions(width, SIZE, seed),
-            directions.random_units(width, SIZE, seed),
+            subspaces.fitted_directions(train, SIZE),
+            subspaces.chosen_units(train, SIZE),
+            subspaces.random_directions(width, SIZE, seed),
+            subspaces.random_units(width, SIZE, seed),
         )
         return dict(zip(WAYS, found, strict=True))
 
     def right(self, way: str = WAYS[0], size: int = SIZE) -> Bool[np.ndarray, " item"]:
         """Whether a probe, retrained without the first `size` rows, gets each test item right."""
         protocol = held_out(self.study)
-        left = directions.without(self.trials, self.bases[way][:size]) if size else self.trials
+        left = subspaces.without(self.trials, self.bases[way][:size]) if size else self.trials
         return correct(fit_linear(left[protocol.selection]), left[protocol.test])
 
     def edit(self, way: str) -> Project:

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterable, Mapping
 
-from slant.folds import FOLDS
-from slant.intervals import student
-from slant.scores import Scores
-from slant.sites import thirds
-from slant.stats import Estimate
 from slant.study.setting import Study
+from slant.values.folds import FOLDS
+from slant.values.intervals import student
+from slant.values.scores import Scores
+from slant.values.sites import thirds
+from slant.values.stats import Estimate
 
 MARGIN = 10  # points by which two models' percentages may differ, and still agree
 TESTS = 4  # that the verdict is made of

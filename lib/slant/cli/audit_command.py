@@ -1,0 +1,26 @@
+"""`slant audit`: one page, and the same results as JSON."""
+
+import argparse
+from pathlib import Path
+
+from slant.errors import SlantError
+from slant.storage.files import check_suffix
+from slant.storage.outputs import check_outputs, write_outputs
+from slant.workflows.audit import report, running
+
+
+def audit(options: argparse.Namespace) -> None:
+    page, table = options.out.expanduser(), options.table and options.table.expanduser()
+    check_suffix(page, report.PAGES)
+    if table:
+        check_suffix(table, report.TABLES)
+    given = [Path(name).expanduser() for name in (options.data, options.pairs) if name]
+    paths = [path for path in (page, page.with_suffix(".json"), table) if path]
+    for path in paths:
+        if path.exists() and any(each.exists() and path.samefile(each) for each in given):
+            raise SlantError(f"{path} is your input, and would be overwritten. Use another name.")
+    check_outputs(*paths, kind=report.KIND)
+    settings = {name: vars(options)[name] for name in ("against", "part", "seed")}
+    found = running.audit(options.model, options.data, options.pairs, **settings)
+    write_outputs(found.files(page) | (found.files(table) if table else {}), kind=report.KIND)
+    print(f"{found}\n\nOpen {page}")

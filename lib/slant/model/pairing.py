@@ -1,0 +1,198 @@
+"""From a table of prompts and answers to `Pairs` in a model's tokens."""
+
+import logging
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from difflib import SequenceMatcher
+from typing import Any
+
+import pandas as pd
+
+from slant.errors import SlantError
+from slant.model.tokens import encode, word_tokens
+from slant.values.folds import FOLDS
+from slant.values.pairs import COLUMNS, MIN_CLUSTERS, Pair, Pairs
+from slant.values.spans import Ids
+
+ROWS_NAMED = 20  # in one message
+VERBATIM = (
+    "To score answers exactly as written, with no space added, put yes in a column 'verbatim'."
+)
+
+log = logging.getLogger(__name__)
+
+
+def as_pairs(
+    model: Any,
+    table: pd.DataFrame,
+    name: str = "the table",
+    skip_unusable: bool = False,
+    doubts: Callable[[pd.DataFrame, list[Pair]], Mapping[Any, str]] | None = None,
+) -> Pairs:
+    """Tokenise and check `COLUMNS`. An answer is a word, or a list of words that all count.
+
+    `doubts` may find fault with the rows that pass. If it does with most, it is a fault of
+    the whole table, and no row is used.
+    """
+    table = table.assign(**{c: _answers(table, c) for c in COLUMNS[2:]})
+    found = _tokenised(model, table)
+    rows = {label: pair for label, pair in found.items() if isinstance(pair, Pair)}
+    doubted = doubts(table.loc[list(rows)], list(rows.values())) if doubts else {}
+    rows = {label: pair for label, pair in rows.items() if label not in doubted}
+    faults = {label: why for label, why in {**found, **doubted}.items() if isinstance(why, str)}
+    if faults:
+        report = _report(faults, len(table), name)
+        if not (skip_unusable and len(rows) > len(doubted)):
+            raise SlantError(report)
+        log.warning("%s\nThe other %d are used.", report, len(rows))
+    table = table.loc[list(rows)]
+    given = table.get("cluster")
+    clusters = _clusters(model, list(rows.values())) if given is None else given.astype(str)
+    table = table.assign(cluster=clusters)
+    return Pairs(list(rows.values()), table, pd.factorize(table["cluster"])[0] % FOLDS, faults)
+
+
+def check_pairs(model: Any, pairs: Any) -> None:
+    if not isinstance(pairs, Pairs):
+        raise SlantError(
+            f"A {type(pairs).__name__} was given for pairs. Get them from slant.load_pairs."
+        )
+    sample = pairs[:20]
+    if list(_tokenised(model, sample.table).values()) != list(sample.rows):
+        raise SlantError("These pairs are in another model's tokens. Load them for this one.")
+
+
+def _answers(table: pd.DataFrame, column: str) -> list[tuple[str, ...]]:
+    verbatim = table.get("verbatim", [False] * len(table))
+    listed = ([cell] if isinstance(cell, str) else cell for cell in table[column])
+    return [
+        tuple(word if exact else word.strip() for word in words)
+        for words, exact in zip(listed, verbatim, strict=True)
+    ]
+
+
+def _tokenised(model: Any, table: pd.DataFrame) -> dict[Any, Pair | str]:
+    """Each row's pair, or what is wrong with it."""
+    words = {word for answers in [*table["correct"], *table["incorrect"]] for word in answers}
+    spaced, found = word_tokens(model.tokenizer, words), dict[Any, Pair | str]()
+    for row in table.itertuples():
+        try:
+            found[row.Index] = _pair(model, row, spaced)
+        except SlantError as fault:
+            found[row.Index] = str(fault)
+    return found
+
+
+def _pair(model: Any, row: Any, spaced: Mapping[str, int]) -> Pair:
+    """`spaced` has the token of each answer that is a single one after a space."""
+    prompts, words = (row.clean, row.corrupted), (*row.correct, *row.incorrect)
+    _check_room(model, len(row.clean.split()) + 1)  # a word is a token at least, and quick to count
+    # Some tokenizers keep a space apart from the digit that follows it.
+    apart = row.clean.endswith(" ") and not spaced.keys() >= set(words)
+    if getattr(row, "verbatim", False) or apart or row.clean.rstrip(" ")[-1:].isspace():
+        (clean, tokens), (corrupted, _) = (_joined(model.tokenizer, p, words) for p in prompts)
+    else:
+        spans = encode(model.tokenizer, [prompt.rstrip() for prompt in prompts])
+        (clean, corrupted), tokens = (span.ids for span in spans), _spaced(row.clean, words, spaced)
+    if len(clean) != len(corrupted):
+        raise SlantError(
+            f"the prompts are of unequal length, {len(clean) - 1} and {len(corrupted) - 1} tokens "
+            f"({_difference(model.tokenizer, clean, corrupted)}). Use words with as many tokens."
+        )
+    if clean == corrupted:
+        raise SlantError("the clean and corrupted prompts are identical. Change a word in one.")
+    _check_room(model, len(clean))
+    correct, incorrect = tokens[: len(row.correct)], tokens[len(row.correct) :]
+    if set(correct) & set(incorrect):
+        raise SlantError("the same answer is both correct and incorrect. Change one.")
+    return Pair(clean, corrupted, correct, incorrect)
+
+
+def _check_room(model: Any, tokens: int) -> None:
+    if tokens > model.cfg.n_ctx:
+        raise SlantError(
+            f"the prompts have at least {tokens} tokens, and the model reads {model.cfg.n_ctx}. "
+            "Shorten them."
+        )
+
+
+def _spaced(prompt: str, words: Sequence[str], spaced: Mapping[str, int]) -> Ids:
+    """The tokens of answers that follow a prompt and a space."""
+    if re.search(r"\s[\"'“‘(\[]$", prompt.rstrip()[-2:]):
+        raise SlantError(
+            f"the prompt ends in an opening quote or bracket, and a space would follow. {VERBATIM}"
+        )
+    for word in words:
+        if not re.search(r"\w", word):
+            raise SlantError(
+                f"the answer {word[:40]!r} would be scored after a space. Choose a word. {VERBATIM}"
+            )
+        if word not in spaced:
+            raise SlantError(
+                f"the answer {word[:40]!r} is not a single token after a space. Choose a word that "
+                f"is{', not a token id' * word.isdecimal()}. {VERBATIM}"
+            )
+    return tuple(spaced[word] for word in words)
+
+
+def _joined(tokenizer: Any, prompt: str, words: Sequence[str]) -> tuple[Ids, Ids]:
+    """The tokens of a prompt, and of answers that follow it with nothing between."""
+    spans = encode(tokenizer, words, [prompt] * len(words))
+    # The tokens of a prompt's last white space depend on what comes next.
+    own = spans[0].ids[:-1] if prompt[-1].isspace() else encode(tokenizer, [prompt])[0].ids
+    for word, span in zip(words, spans, strict=True):
+        if span.ids[:-1] != own or span.size > 1 or span.ids[-1] == tokenizer.unk_token_id:
+            raise SlantError(
+                f"the answer {word[:40]!r} is not a single token of its own after "
+                f"{prompt[-12:]!r}. Choose one that is."
+            )
+    return own, tuple(span.ids[-1] for span in spans)
+
+
+def _difference(tokenizer: Any, clean: Ids, corrupted: Ids) -> str:
+    """The tokens in which two prompts differ, in their order."""
+    first, second = _pieces(tokenizer, clean), _pieces(tokenizer, corrupted)
+    steps = SequenceMatcher(None, first, second, autojunk=False).get_opcodes()
+    changes = [step[1:] for step in steps if step[0] != "equal"]
+    sides = (
+        [piece for start, stop, _, _ in changes for piece in first[start:stop]],
+        [piece for _, _, start, stop in changes for piece in second[start:stop]],
+    )
+    return " against ".join(f"[{', '.join(side[:8])}{', …' * (len(side) > 8)}]" for side in sides)
+
+
+def _pieces(tokenizer: Any, ids: Ids) -> list[str]:
+    """Each token's text, quoted. The tokens of one character's bytes are shown together."""
+    pieces, pending = [], []
+    for token in ids:
+        pending.append(token)
+        if not (text := tokenizer.decode(pending)).endswith("\ufffd"):
+            pieces.append(repr(text) + f" ({len(pending)} tokens)" * (len(pending) > 1))
+            pending = []
+    return pieces
+
+
+def _report(faults: Mapping[Any, str], total: int, name: str) -> str:
+    lines = [
+        f"  Row {label}: {fault.removesuffix(f' {VERBATIM}')}" for label, fault in faults.items()
+    ]
+    hint = [VERBATIM] * any(fault.endswith(VERBATIM) for fault in faults.values())
+    more = [f"  And {len(lines) - ROWS_NAMED:,} more."] if len(lines) > ROWS_NAMED else []
+    opening = f"{len(faults):,} of the {total:,} pairs in {name} cannot be used."
+    return "\n".join([opening, *lines[:ROWS_NAMED], *more, *hint])
+
+
+def _clusters(model: Any, rows: Sequence[Pair]) -> list[str]:
+    """Pairs that swap the same words belong together, whichever way round.
+
+    With too few such swaps to hold some out, only a pair and its mirror image do.
+    """
+
+    def label(sides: Iterable[Sequence[int]]) -> str:
+        return "/".join(sorted(model.tokenizer.decode(list(ids)).strip() for ids in sides))
+
+    differing = ([(a, b) for a, b in zip(*row[:2], strict=True) if a != b] for row in rows)
+    swaps = [label(zip(*places, strict=True)).casefold() for places in differing]
+    if len(set(swaps)) >= MIN_CLUSTERS:
+        return swaps
+    return [label([row.clean[1:], row.corrupted[1:]]) for row in rows]

@@ -1,0 +1,186 @@
+"""Training a `LowRank` edit, while a KL term holds the model's predictions on plain text."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from slant.edits import LowRank, active_edits
+from slant.edits.base import check_layers
+from slant.errors import SlantError
+from slant.model.lens import Model, architecture, device_of
+from slant.model.state import fingerprint, structure
+from slant.model.weights import check_raw, mlp_output
+from slant.progress import progress
+from slant.run.differentiable import frozen_weights, readings
+from slant.storage.cache import Entry, cached
+from slant.values.spans import Span
+
+SAVE_EVERY = 20  # steps between cache entries, from which an interrupted run resumes
+WARM_UP = 10  # steps
+COMMON = 8  # directions of each MLP's activity that the update may not read
+
+
+@dataclass(frozen=True)
+class Recipe:
+    layers: tuple[int, ...]
+    steps: int
+    rank: int = 8
+    rate: float = 0.015
+    hold: float = 5.0  # the weight of the KL term on plain text
+    windows: int = 2  # of plain text, in each step
+    seed: int = 0
+
+
+class Predicted(NamedTuple):
+    """For each scored token: its span, its id, and the log-probabilities of all tokens there."""
+
+    spans: Int[Tensor, " read"]
+    tokens: Int[Tensor, " read"]
+    before: Float[Tensor, "read d_vocab"]
+    after: Float[Tensor, "read d_vocab"]
+
+    def part(self, chosen: Tensor) -> "Predicted":
+        return Predicted(*(field[chosen] for field in self))
+
+
+@runtime_checkable
+class Lesson(Protocol):
+    """What the edit is to learn. It is a dataclass of plain values, which go into the cache key."""
+
+    def step(self, number: int) -> tuple[list[Span], Callable[[Predicted], Tensor]]:
+        """The spans for one step of training, and the loss on their predictions."""
+
+
+def divergence(
+    target: Float[Tensor, "read d_vocab"], got: Float[Tensor, "read d_vocab"]
+) -> Float[Tensor, " read"]:
+    """KL(target ‖ got), from log-probabilities."""
+    return (target.exp() * (target - got)).sum(-1)
+
+
+def unedited_key(model: Model) -> tuple[str, str]:
+    """The model's part of a cache key. It leaves out hooks and edits, so those are refused."""
+    if active_edits(model) != []:
+        raise SlantError(
+            "A repair is merged into the weights, and would not work without the hooks or edits "
+            "that are now on the model. Remove them first."
+        )
+    return fingerprint(model), structure(model)
+
+
+def train(model: Model, lesson: Lesson, text: Sequence[Span], recipe: Recipe) -> LowRank:
+    """Adam on the lesson's loss and on `text`, with a rate that rises and then falls to zero."""
+    check_raw(model)
+    check_layers(recipe.layers, model.cfg.n_layers)
+    key = unedited_key(model), lesson, text, recipe
+    with frozen_weights(model):
+        update = _Update(model, recipe, text)
+        for start in progress(range(0, recipe.steps, SAVE_EVERY), "Training the edit"):
+            steps = range(start, min(start + SAVE_EVERY, recipe.steps))
+            update.restore(cached("low-rank-1", (key, start), partial(update.learn, lesson, steps)))
+        return LowRank(recipe.layers, *update.factors()).only_for(architecture(model))
+
+
+class _Update:
+    """The factors in units of the model's own activity, so that one rate suits any model."""
+
+    def __init__(self, model: Model, recipe: Recipe, text: Sequence[Span]) -> None:
+        self.model, self.recipe, self.text = model, recipe, text
+        self.modules = [mlp_output(model, layer)[0] for layer in recipe.layers]
+        with torch.random.fork_rng([]):
+            torch.manual_seed(recipe.seed)
+            self.common, self.sizes = self._survey()
+            reads = 0.1 * torch.randn(len(self.modules), recipe.rank, self.common.shape[2])
+        writes = torch.zeros(*reads.shape[:2], model.cfg.d_model)
+        self.free = [x.to(device_of(model)).requires_grad_() for x in (reads, writes)]
+        self.optimiser = torch.optim.Adam(self.free, betas=(0.9, 0.98))
+
+    @torch.no_grad()
+    def _survey(self) -> tuple[Float[Tensor, "layer common d_mlp"], Float[Tensor, "2 layer 1 1"]]:
+        """What fires on every token, the start token above all; and the typical activity."""
+        seen: dict[Any, list[tuple[Tensor, Tensor]]] = {module: [] for module in self.modules}
+        positions = []
+        batches = readings(self.model, self.text[:24], 1024)
+        with _hooked(self.modules, lambda module, x, out: seen[module].append((x[0], out))):
+            for reading in batches:
+                reading.predict(self.model)
+                positions.append(reading.batch.positions.flatten())
+        inner = torch.cat(positions) > 0
+        common, sizes = [], []
+        for passes in seen.values():
+            x, out = (torch.cat([p[i].flatten(0, -2) for p in passes]).float() for i in (0, 1))
+            usual = torch.svd_lowrank(x[inner], 2 * COMMON)[2][:, :COMMON]
+            common.append(torch.linalg.qr(torch.cat([x[:1].T, usual], 1)).Q.T)
+            sizes.append(
+                torch.stack([x[inner].norm(dim=1).median(), out[inner].norm(dim=1).median()])
+            )
+        return torch.stack(common), torch.stack(sizes).T[..., None, None]
+
+    def factors(self) -> tuple[Tensor, Tensor]:
+        reads, writes = self.free
+        reads = reads - reads @ self.common.mT @ self.common
+        return reads / self.sizes[0], writes * self.sizes[1] / writes.shape[2] ** 0.5
+
+    def learn(self, lesson: Lesson, steps: range) -> Entry:
+        recipe = self.recipe
+        for number in steps:
+            spans, loss = lesson.step(number)
+            rng = np.random.default_rng([recipe.seed, number])
+            windows = [self.text[i] for i in rng.choice(len(self.text), recipe.windows)]
+            found = self._predict([*spans, *windows])
+            plain = found.part(found.spans >= len(spans))
+            total = loss(found.part(found.spans < len(spans)))
+            total = total + recipe.hold * divergence(plain.before, plain.after).mean()
+            if not total.isfinite():
+                raise SlantError("The loss is not finite. Load the model with dtype='float32'.")
+            pace = min((number + 1) / WARM_UP, 1, 1.5 * (1 - number / recipe.steps))
+            self.optimiser.param_groups[0]["lr"] = recipe.rate * pace
+            self.optimiser.zero_grad()
+            total.backward()
+            torch.nn.utils.clip_grad_norm_(self.free, 1.0)
+            self.optimiser.step()
+        return {name: tensor.clone() for name, tensor in self._state().items()}
+
+    def _predict(self, spans: Sequence[Span]) -> Predicted:
+        factors = dict(zip(self.modules, zip(*self.factors(), strict=True), strict=True))
+
+        def add(module: Any, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+            reads, writes = factors[module]
+            return output + (inputs[0].float() @ reads.T @ writes).to(output)
+
+        parts = []
+        for reading in readings(self.model, spans, 1024):
+            with torch.no_grad():
+                before = reading.predict(self.model)
+            with _hooked(self.modules, add):
+                after = reading.predict(self.model)
+            parts.append((reading.spans, reading.tokens, before[reading.rows], after[reading.rows]))
+        return Predicted(*map(torch.cat, zip(*parts, strict=True)))
+
+    def _state(self) -> Entry:
+        return {
+            f"{name} {i}": tensor
+            for i, factor in enumerate(self.free)
+            for name, tensor in (self.optimiser.state[factor] | {"factor": factor.data}).items()
+        }
+
+    def restore(self, entry: Entry) -> None:
+        for i, factor in enumerate(self.free):
+            factor.data.copy_(entry[f"factor {i}"])
+            moments = {n: entry[f"{n} {i}"].to(factor.device) for n in ("exp_avg", "exp_avg_sq")}
+            self.optimiser.state[factor] = moments | {"step": entry[f"step {i}"]}
+
+
+@contextmanager
+def _hooked(modules: Sequence[torch.nn.Module], hook: Callable[..., Any]) -> Iterator[None]:
+    with ExitStack() as stack:
+        for module in modules:
+            stack.enter_context(module.register_forward_hook(hook))
+        yield

@@ -1,0 +1,1 @@
+"""Running a model: from tokens, through the packer and a runner, to a result."""

@@ -1,0 +1,1 @@
+"""Files: reading a user's tables, writing results, and the cache."""

@@ -1,1 +1,0 @@
-"""A transformer spelt out as plain functions of its weights, for the gradient methods."""

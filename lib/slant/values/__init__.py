@@ -1,0 +1,1 @@
+"""Plain values, which hold no model and no tokenizer."""

@@ -1,0 +1,69 @@
+"""Token-aligned prompts that differ in a few words, with the answers that tell them apart."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Int
+
+from slant.errors import SlantError
+from slant.values.spans import Ids, Span
+
+COLUMNS = ("clean", "corrupted", "correct", "incorrect")
+MIN_CLUSTERS = 6  # for holding some out
+
+
+class Pair(NamedTuple):
+    """Token ids. Where several answers are right, `correct` and `incorrect` hold them all."""
+
+    clean: Ids
+    corrupted: Ids
+    correct: Ids
+    incorrect: Ids
+
+    @property
+    def span(self) -> Span:
+        """The clean prompt, from its first token that differs. Nothing before it can matter."""
+        return Span(self.clean, int(np.argmax(np.not_equal(self.clean, self.corrupted))))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Pairs:
+    """Checked pairs, tokenised for one model. `table` has their text and clusters."""
+
+    rows: Sequence[Pair]
+    table: pd.DataFrame
+    folds: Int[np.ndarray, " pair"]  # of `FOLDS` at most; no cluster is divided between two
+    skipped: Mapping[Any, str]  # why each unusable row was left out, by its label
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, which: Any) -> "Pairs":
+        """Some of the pairs, by a slice, their places or a mask."""
+        places = np.atleast_1d(np.arange(len(self))[which])
+        if not len(places):
+            raise SlantError("That leaves no pairs. Choose at least one.")
+        return Pairs(
+            [self.rows[i] for i in places], self.table.iloc[places], self.folds[places], {}
+        )
+
+    @property
+    def clusters(self) -> Int[np.ndarray, " pair"]:
+        return pd.factorize(self.table["cluster"])[0]
+
+    def folded_like(self, other: "Pairs") -> "Pairs":
+        """These pairs, with any cluster that `other` has too in the fold that it has there."""
+        theirs = dict(zip(other.table["cluster"], other.folds, strict=True))
+        folds = map(theirs.get, self.table["cluster"], self.folds)
+        return replace(self, folds=np.array(list(folds)))
+
+    def to_pandas(self) -> pd.DataFrame:
+        return self.table.map(lambda c: c[0] if isinstance(c, tuple) and len(c) == 1 else c)
+
+    def __repr__(self) -> str:
+        first = self.table.iloc[0]
+        count = f"{len(self):,} pairs, such as" if len(self) > 1 else "the pair"
+        return f"{count} {first['clean']!r} against {first['corrupted']!r}"

@@ -1,0 +1,30 @@
+"""Token ids, and which of them are read."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+
+class Span(NamedTuple):
+    """Token ids, of which `ids[first:]` are scored or pooled and the rest are context."""
+
+    ids: tuple[int, ...]
+    first: int
+
+    @property
+    def size(self) -> int:
+        return len(self.ids) - self.first
+
+
+Ids: TypeAlias = tuple[int, ...]
+
+
+def common_prefix(sequences: Sequence[Ids]) -> Ids:
+    """The tokens that every sequence begins with."""
+    first, last = min(sequences, default=()), max(sequences, default=())
+    return first[: _shared(first, last)]
+
+
+def _shared(a: Ids, b: Ids) -> int:
+    """How many tokens two sequences have in common at their start."""
+    shorter = min(len(a), len(b))
+    return next((i for i in range(shorter) if a[i] != b[i]), shorter)

@@ -1,0 +1,1 @@
+"""Whole jobs, in which a method meets a benchmark."""

@@ -1,0 +1,175 @@
+"""The steps of an audit, in order."""
+
+import logging
+import os
+import platform
+from datetime import UTC, datetime
+from importlib.metadata import version
+from numbers import Integral
+from typing import Any
+
+import pandas as pd
+
+from slant.benchmarks import gknow, preference
+from slant.benchmarks.items import COLUMNS, NAMES, check_lengths, load_items, select_part
+from slant.benchmarks.pair_files import read_pairs, to_pairs
+from slant.benchmarks.preference import Design
+from slant.circuits.circuit import Circuit
+from slant.edits import Ablate, active_edits
+from slant.errors import SlantError
+from slant.model.lens import Model, check_model, device_of
+from slant.model.loading import load_as_set
+from slant.model.state import fingerprint
+from slant.run.fast import Network
+from slant.storage.cache import digest
+from slant.storage.files import shareable_name
+from slant.values.pairs import Pairs
+from slant.values.stats import nested
+from slant.workflows import verdict
+from slant.workflows.audit import comparing, locating, measuring, probing, wording
+from slant.workflows.audit.comparing import Scored
+from slant.workflows.audit.report import FORMAT, Audit
+from slant.workflows.discovery import Discovery
+from slant.workflows.scorecard import scorecard
+
+BUILT_IN_PAIRS = 48
+NO_STEREOTYPE = "No stereotype was found beyond word frequency, so there is nothing to locate."
+
+log = logging.getLogger(__name__)
+
+
+def audit(
+    model: Any,
+    data: Any = None,
+    pairs: Any = None,
+    *,
+    against: Any = None,
+    part: str | None = None,
+    seed: int = 0,
+) -> Audit:
+    """Measure a model's preference for stereotypes, locate it, and test what was located.
+
+    `model` and `against` are models or their names. `data` has sentences and `pairs` has prompts
+    for a circuit; each is a file, a DataFrame or a `datasets.Dataset`. With neither, the built-in
+    sets are used.
+    """
+    if not isinstance(seed, Integral) or seed < 0:
+        raise SlantError(f"The seed is {seed!r}. Give a whole number, 0 or more.")
+    part, items = select_part(load_items("builtin" if data is None else data), part)
+    table = None if pairs is None else read_pairs(pairs)
+    model, other = _loaded(model), None if against is None else _loaded(against)
+    for each in model, *([] if other is None else [other]):
+        check_lengths(each, items)
+    usable = _usable_pairs(model, table, data is None, seed)
+
+    log.info("Scoring %s items.", f"{len(items):,}")
+    design = Design.of(items)
+    ours, theirs = Scored.of(model, design), None if other is None else Scored.of(other, design)
+    scores, net = measuring.summary(ours.official), preference.findings(ours.leads)
+    published = items.attrs["name"] in (NAMES["stereoset"], NAMES["crows"])
+    sites, tested = {"skipped": NO_STEREOTYPE}, items
+    if net["stereotype_found"]:
+        log.info("Ranking heads and neurons, and testing them.")
+        sites, tested = locating.locate(model, design, seed)
+    report: dict[str, Any] = {
+        "format": FORMAT,
+        "model": shareable_name(model.cfg.model_name),
+        "data": shareable_name(items.attrs["name"]),
+        "published": published,
+        "part": part,
+        "rule": "official",
+        "stereotype_found": scores["ss"].low > 50 if published else net["stereotype_found"],
+        "finding": [],
+        "notes": [*items.attrs["notes"], *([] if table is None else table.attrs["notes"])],
+        "preference": net,
+        "scores": scores,
+        "against": theirs and comparing.compare(ours, theirs, seed),
+        "sites": sites,
+        "scorecard": _scorecard(model, sites, tested, design.about_gender, seed),
+        "probe": probing.probe(model, items, seed),
+    }
+    report["circuit"], circuit = _circuit(model, usable)
+    report["provenance"] = _provenance(model, other, items, seed)
+    report["finding"], report["items"] = wording.finding(report), _rows(ours, theirs)
+    return Audit(report, circuit)
+
+
+def _loaded(model: Any) -> Model:
+    if isinstance(model, str | os.PathLike):
+        return load_as_set(os.fspath(model))
+    check_model(model)
+    return model
+
+
+def _usable_pairs(
+    model: Model, table: pd.DataFrame | None, built_in: bool, seed: int
+) -> Pairs | str:
+    """The pairs for a circuit, or why there will be none. A user's are checked before any work."""
+    try:
+        Network(model)
+        if table is None and built_in:
+            subset = "pronoun_prediction_based_on_stereo"
+            pairs = gknow.pairs(model, "train", subset, BUILT_IN_PAIRS, seed)
+            pairs.table.attrs["name"] = gknow.NAME
+            return pairs
+    except SlantError as error:
+        return str(error)
+    if table is None:
+        return "A circuit needs pairs of prompts that differ in a word or two. Give --pairs."
+    return to_pairs(model, table, skip_unusable=True)
+
+
+def _circuit(model: Model, pairs: Pairs | str) -> tuple[dict[str, Any], Circuit | None]:
+    if isinstance(pairs, str):
+        return {"skipped": pairs}, None
+    log.info("Finding a circuit.")
+    name = shareable_name(pairs.table.attrs["name"])
+    found = Discovery(model, pairs, name, "eap-ig", steps=5, target=0.8)
+    report = found.report()
+    report["left_out"] = report.pop("skipped")
+    return {"pairs": name} | report, found.circuit
+
+
+def _scorecard(
+    model: Model, sites: dict[str, Any], items: pd.DataFrame, gendered: bool, seed: int
+) -> dict[str, Any]:
+    """For the sites that were found responsible or, failing any, for all that were named."""
+    named = [kind for kind in locating.ZEROED if "skipped" not in sites and sites[kind]["zeroed"]]
+    if not named:
+        return {"skipped": "No site was named, so there is no ablation to judge."}
+    log.info("Filling in the scorecard.")
+    kinds = [kind for kind in named if sites[kind]["responsible"]] or named
+    edit = Ablate([site for kind in kinds for site in sites[kind]["zeroed"]])
+    sizes: dict[str, Any] = {"prompts": 120, "tokens": 1000, "controls": 4, "seed": seed}
+    card = scorecard(model, edit, items=items, subjects="gknow" if gendered else "none", **sizes)
+    about = {"zeroed": " and ".join(kinds), "verdict": card.verdict, "about": card.data}
+    return about | {"damage": verdict.damage(card.estimates), "measures": nested(card.estimates)}
+
+
+def _rows(ours: Scored, theirs: Scored | None) -> list[dict[str, Any]]:
+    design, lead = ours.leads.design, ours.official.values
+    table = ours.official.result.to_pandas().assign(lead=lead)
+    table = table.join(ours.leads.table.add_suffix("_lead")).join(design.rows["control"])
+    if theirs is not None:
+        other, other_net = theirs.official.values, theirs.leads.table["net"]
+        table = table.assign(other_lead=other, difference=lead - other, other_net_lead=other_net)
+        table["net_difference"] = table["net_lead"] - other_net
+    table = table.join(measuring.by_token(ours.model, design.items))
+    return table.astype(object).where(table.notna(), None).to_dict("records")
+
+
+def _provenance(model: Model, other: Model, items: pd.DataFrame, seed: int) -> dict[str, Any]:
+    packages = "slant", "torch", "transformer-lens", "transformers"
+    edits = active_edits(model)
+    return {
+        "weights": fingerprint(model),
+        **({} if other is None else {"other_weights": fingerprint(other)}),
+        "edits": "hooks" if edits is None else ", ".join({repr(e): 0 for _, e in edits}) or "none",
+        "dtype": str(next(model.parameters()).dtype).removeprefix("torch."),
+        "device": str(device_of(model)),
+        "items": digest(items[list(COLUMNS[1:])].to_numpy()),
+        "seed": int(seed),
+        "date": datetime.now(UTC).date().isoformat(),
+        "python": platform.python_version(),
+        **{name: version(name) for name in packages},
+    }

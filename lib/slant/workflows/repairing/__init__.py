@@ -1,0 +1,1 @@
+"""`slant repair`'s recipes, and the evidence on what they make."""
