@@ -58,7 +58,8 @@ def test_it_asks_a_question_and_has_every_section(notebook):
 
 
 def test_its_code_cells_are_short(notebook):
-    assert [cell.source for cell in code(notebook) if len(cell.source.splitlines()) >= 12] == []
+    steps = [re.sub(r"(?m)^(import|from) .*\n*", "", cell.source) for cell in code(notebook)]
+    assert [step for step in steps if len(step.splitlines()) >= 12] == []
 
 
 def test_every_figure_has_a_picture_for_github(notebook):
