@@ -4,7 +4,6 @@ import argparse
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +21,7 @@ from slant.repair.export import EDIT, check_exportable, save_checkpoint
 from slant.storage.cache import digest
 from slant.storage.files import cache_folder, shareable_name
 from slant.storage.outputs import check_folder, writing_folder
+from slant.storage.provenance import provenance
 from slant.values.stats import as_json, nested, number
 from slant.workflows import pages
 from slant.workflows.repairing import corroboration, own_data, recipes
@@ -114,7 +114,7 @@ def _judged(
         "model": shareable_name(options.model),
         "edit": repr(edit),
         "seed": seed,
-        "versions": {name: version(name) for name in ("slant", "torch", "transformers")},
+        **provenance(),
         "verdict": card.verdict,
         "about": card.data,
         "scorecard": nested(card.estimates),

@@ -2,15 +2,12 @@
 
 import logging
 import os
-import platform
 import re
 import sys
 import tempfile
 import time
 from collections.abc import Mapping
 from dataclasses import asdict, replace
-from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +23,7 @@ from slant.errors import SlantError
 from slant.progress import HEADLESS
 from slant.storage.cache import digest
 from slant.storage.files import NOTEBOOKS, shareable_name
+from slant.storage.provenance import provenance
 from slant.study import Study, run_pages
 from slant.study.levee.layer_study import pairs_for
 from slant.study.records import MIME_TYPE, Record
@@ -148,7 +146,7 @@ def _run(
     run: Run, source: Path, parameters: Mapping[str, Any], hide: PathHider
 ) -> dict[str, Record]:
     """An earlier run's files are touched only once this notebook has succeeded."""
-    started = time.monotonic()
+    started, code = time.monotonic(), provenance()
     with tempfile.TemporaryDirectory() as scratch:
         try:
             notebook = execute(source, draft := Path(scratch, source.name), parameters)
@@ -160,15 +158,7 @@ def _run(
     hide.clean(notebook)
     (stored,) = (data[MIME_TYPE] for data in run_pages.displays(notebook) if MIME_TYPE in data)
     record = Record.from_json(stored)
-    provenance = {
-        **record.provenance,
-        **run.settings[source.name[:2]],
-        "date": datetime.now(UTC).date().isoformat(),
-        "python": platform.python_version(),
-        "versions": {
-            name: version(name) for name in ("slant", "torch", "transformer-lens", "transformers")
-        },
-    }
-    records = run.keep(source, notebook, replace(record, provenance=provenance))
+    about = {**record.provenance, **run.settings[source.name[:2]], **code}
+    records = run.keep(source, notebook, replace(record, provenance=about))
     log.info("      done in %.0f s", time.monotonic() - started)
     return records

@@ -2,9 +2,6 @@
 
 import logging
 import os
-import platform
-from datetime import UTC, datetime
-from importlib.metadata import version
 from numbers import Integral
 from typing import Any
 
@@ -23,6 +20,7 @@ from slant.model.state import fingerprint
 from slant.run.fast import Network
 from slant.storage.cache import digest
 from slant.storage.files import shareable_name
+from slant.storage.provenance import provenance
 from slant.values.pairs import Pairs
 from slant.values.stats import nested
 from slant.workflows import verdict
@@ -159,8 +157,8 @@ def _rows(ours: Scored, theirs: Scored | None) -> list[dict[str, Any]]:
 
 
 def _provenance(model: Model, other: Model, items: pd.DataFrame, seed: int) -> dict[str, Any]:
-    packages = "slant", "torch", "transformer-lens", "transformers"
-    edits = active_edits(model)
+    edits, code = active_edits(model), provenance()
+    versions = code.pop("versions")
     return {
         "weights": fingerprint(model),
         **({} if other is None else {"other_weights": fingerprint(other)}),
@@ -169,7 +167,6 @@ def _provenance(model: Model, other: Model, items: pd.DataFrame, seed: int) -> d
         "device": str(device_of(model)),
         "items": digest(items[list(COLUMNS[1:])].to_numpy()),
         "seed": int(seed),
-        "date": datetime.now(UTC).date().isoformat(),
-        "python": platform.python_version(),
-        **{name: version(name) for name in packages},
+        **code,
+        **versions,
     }
