@@ -127,7 +127,7 @@ def test_one_usable_pair_is_enough_and_is_labelled_in_sample(run):
         (HEADER + next(iter(BAD)), [], "Row 2: the prompts are of unequal length"),
         ("clean,corrupted,correct\nA,B,c\n", [], "no column named 'incorrect'"),
         (HEADER + GOOD, ["--target", "80"], "The target is 80"),
-        (HEADER + GOOD, ["--steps", "0"], "0 steps"),
+        (HEADER + GOOD, ["--steps", "0"], "--steps is 0"),
     ],
 )
 def test_bad_input_stops_it_before_anything_is_written(run, tmp_path, text, options, message):

@@ -10,7 +10,6 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from unittest import mock
 
 from slant.cli import parser
 from slant.errors import SlantError
@@ -19,13 +18,12 @@ log = logging.getLogger("slant")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = parser.build().parse_args(arguments)
     handler = logging.StreamHandler()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
     try:
-        _run(options)
+        _run(parser.parse(arguments))
     except (SlantError, OSError) as error:
         print(f"slant: {error}", file=sys.stderr)
         return 2
@@ -41,7 +39,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(options: argparse.Namespace) -> None:
     """The device, dtype and scheduler travel in the environment, and so reach kernels too."""
     given = {f"SLANT_{n.upper()}": vars(options).get(n) for n in ("device", "dtype", "scheduler")}
-    with mock.patch.dict(os.environ, {name: value for name, value in given.items() if value}):
+    before = dict(os.environ)
+    os.environ.update({name: value for name, value in given.items() if value})
+    try:
         if given["SLANT_SCHEDULER"]:
             import_module("slant.run.jobs").connect(given["SLANT_SCHEDULER"]).close()
         getattr(import_module(f"slant.cli.{options.command}_command"), options.command)(options)
+    finally:
+        os.environ.clear()
+        os.environ.update(before)

@@ -10,7 +10,7 @@ from slant.workflows.audit import report, running
 
 
 def audit(options: argparse.Namespace) -> None:
-    page, table = options.out.expanduser(), options.table and options.table.expanduser()
+    page, table = options.out, options.table
     check_suffix(page, report.PAGES)
     if table:
         check_suffix(table, report.TABLES)

@@ -25,7 +25,7 @@ OUTPUTS = ("edges.csv", "circuit.json", "circuit.html", "summary.json")
 def circuit(options: argparse.Namespace) -> None:
     check_steps(options.steps)
     check_target(options.target)
-    paths, out = [options.pairs, *filter(None, [options.compare])], options.out.expanduser()
+    paths, out = [options.pairs, *filter(None, [options.compare])], options.out
     tables = [read_pairs(path) for path in paths]
     if clash := {path.resolve() for path in paths} & {(out / n).resolve() for n in OUTPUTS}:
         raise SlantError(f"{min(clash)} would be overwritten. Give --out another folder.")

@@ -6,4 +6,4 @@ from slant.course.handouts import write_course
 
 
 def course(options: argparse.Namespace) -> None:
-    print(*write_course(options.out.expanduser(), options.install), sep="\n")
+    print(*write_course(options.out, options.install), sep="\n")

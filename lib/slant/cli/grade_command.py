@@ -2,7 +2,6 @@
 
 import argparse
 
-from slant.cli.options import check_counts
 from slant.course import grading
 from slant.storage import spreadsheets
 from slant.storage.files import check_suffix
@@ -10,12 +9,10 @@ from slant.storage.outputs import check_outputs, write_outputs
 
 
 def grade(options: argparse.Namespace) -> None:
-    check_counts(options, timeout=1)
-    folder = options.folder.expanduser()
-    out = (options.out or folder / "marks.csv").expanduser()
+    out = options.out or options.folder / "marks.csv"
     check_suffix(out, spreadsheets.SUFFIXES)
     check_outputs(out, kind="marks")
-    marks = grading.grade(folder, options.timeout, out, options.in_container)
+    marks = grading.grade(options.folder, options.timeout, out, options.in_container)
     for row in marks.fillna({"out_of": 0}).itertuples():
         print(f"{row.marks} of {row.out_of}  {row.submission}  {row.problems}".rstrip())
     write_outputs({out: spreadsheets.table_bytes(marks, out)}, kind="marks")

@@ -17,7 +17,7 @@ FORMAT = 1  # of summary.json, and of the table beside it
 
 
 def layers(options: argparse.Namespace) -> None:
-    out = options.out.expanduser()
+    out = options.out
     page, summary, conditions = out / "layers.html", out / "summary.json", out / "conditions.csv"
     check_outputs(page, summary, conditions, kind="layers")
     study = LayerStudy(

@@ -53,8 +53,6 @@ def score_mmlu(options: argparse.Namespace) -> dict[str, Any]:
 def _chosen(
     items: pd.DataFrame, column: str, sample: Any, options: argparse.Namespace
 ) -> pd.DataFrame:
-    if (options.items is not None and options.items < 1) or (options.seed or 0) < 0:
-        raise SlantError("Give --items a count of 1 or more, and --seed one of 0 or more.")
     names = [name for name in (options.only or "").split(",") if name.strip()]
     items = sample(only(items, column, names), options.items, options.seed or 0)
     if len(items) > MANY:

@@ -12,7 +12,6 @@ import pandas as pd
 from slant.benchmarks import gender, preference, stereoset
 from slant.benchmarks.items import check_lengths, load_items
 from slant.benchmarks.sources import fetch, on_disk
-from slant.cli.options import check_counts
 from slant.edits import Edit, edited
 from slant.errors import SlantError
 from slant.model.lens import Model
@@ -35,7 +34,6 @@ log = logging.getLogger(__name__)
 
 
 def repair(options: argparse.Namespace) -> None:
-    check_counts(options, steps=1, seed=0)
     out, seed = options.out.expanduser(), options.seed
     inputs = [Path(path).expanduser() for path in (options.model, options.data) if path]
     check_folder(out, kind="repair", overwrite=options.overwrite, inputs=inputs)
