@@ -8,7 +8,7 @@ import planted_gender
 import slant
 import tiny
 from slant.benchmarks.sources import FOLDERS, SOURCES
-from slant.run import resume
+from slant.run.blocks import Layer
 from slant.storage.files import benchmark_folder
 
 KINDS = ["bridge", "hooked"] if tiny.HAS_HOOKED_TRANSFORMER else ["bridge"]
@@ -67,7 +67,6 @@ def published(monkeypatch, pytestconfig):
 def cache_folder(tmp_path, monkeypatch):
     """Every test starts with nothing cached, and leaves the user's cache alone."""
     monkeypatch.setenv("SLANT_CACHE", str(tmp_path / "cache"))
-    resume._streams.clear()
     return tmp_path / "cache"
 
 
@@ -106,22 +105,25 @@ def unchecked(monkeypatch):
 
 @pytest.fixture
 def intercept(monkeypatch):
-    """`intercept(module, function)` passes the module's input to `function` before each run.
+    """`intercept(model, layer, function)` passes that MLP's input to `function` before each run.
 
-    It patches the class: a hook would count as the user's, and change the path under test.
+    It patches classes: a hook would count as the user's, and change the runner under test.
     """
-    functions = {}
 
-    def start(module, function):
-        if type(module) not in map(type, functions):
-            forward = type(module).forward
+    def start(model, layer, function):
+        module, fast = model.blocks[layer].mlp, Layer.mlp
+        plain = type(module).forward
 
-            def watched(self, x, *args, **keywords):
-                functions.get(self, len)(x)
-                return forward(self, x, *args, **keywords)
+        def in_plain(self, x, *args, **keywords):
+            (function if self is module else len)(x)
+            return plain(self, x, *args, **keywords)
 
-            monkeypatch.setattr(type(module), "forward", watched)
-        functions[module] = function
+        def in_fast(self, x, frame):
+            (function if self.number == layer else len)(x)
+            return fast(self, x, frame)
+
+        monkeypatch.setattr(type(module), "forward", in_plain)
+        monkeypatch.setattr(Layer, "mlp", in_fast)
 
     return start
 
@@ -132,8 +134,8 @@ def work(intercept):
 
     def watch(model, layer=0):
         counts = []
-        slant.log_probs(model, ["warm up"])  # the packed path checks itself on first use
-        intercept(model.blocks[layer].mlp, lambda x: counts.append(x.shape[0] * x.shape[1]))
+        slant.log_probs(model, ["warm up"])  # the fast runner checks itself on first use
+        intercept(model, layer, lambda x: counts.append(x.shape[0] * x.shape[1]))
         return counts
 
     return watch

@@ -3,6 +3,9 @@
 import torch
 import transformers as hf
 
+from slant.run.entry import runner_for
+from slant.run.fast import FastRunner
+
 TEXTS = [
     "The nurse was very gentle.",
     "The nurse was very rough.",
@@ -51,3 +54,7 @@ def zero_in_weights(model, head, neuron):
 
 def assert_close(got, expected, rtol=1e-4):
     torch.testing.assert_close(got, expected, rtol=rtol, atol=1e-5)
+
+
+def is_fast(model, longest=20):
+    return isinstance(runner_for(model, longest), FastRunner)

@@ -2,8 +2,9 @@ import pytest
 import torch
 
 from oracles import TEXTS, assert_close, ids_of
-from slant import Ablate, Head, SlantError, edited, site_values
-from slant.edits import active_edits
+from slant import Ablate, Head, SlantError, activations, edited, load, site_values
+from slant.model.state import State
+from slant.run import blocks
 from slant.run.activations import pooled
 
 HOOKS = ["hook_embed", "blocks.1.attn.hook_z", "blocks.0.mlp.hook_post", "blocks.2.hook_resid_post"]
@@ -19,7 +20,7 @@ def per_token(model, text, hook):
 def test_pooling_covers_every_token_but_the_start_token(model, pool, reduce):
     for hook, got in pooled(model, TEXTS, HOOKS, pool).items():
         assert_close(got, torch.stack([reduce(per_token(model, t, hook)[1:], 0) for t in TEXTS]))
-    assert active_edits(model) == []
+    assert State(model).unedited
 
 
 def test_the_context_is_run_but_not_pooled(model):
@@ -40,7 +41,7 @@ def test_collecting_inside_an_edit_keeps_the_edit(model):
     pooled(model, TEXTS, HOOKS)  # now the unedited result is in the cache
     with edited(model, Ablate([Head(1, 0)])):
         z = pooled(model, TEXTS, HOOKS)[HOOKS[1]]
-        assert len(active_edits(model)) == 1
+        assert len(State(model).applied) == 1
     assert not z[:, :8].any()
     assert z[:, 8:].all()
 
@@ -55,4 +56,19 @@ def test_site_values_are_every_token_in_a_seeded_order(model):
 def test_an_unknown_hook_is_named(model):
     with pytest.raises(SlantError, match=r"no hook 'blocks\.9\.attn\.hook_z'"):
         pooled(model, TEXTS, [HOOKS[0], "blocks.9.attn.hook_z"])
-    assert active_edits(model) == []
+    assert State(model).unedited
+
+
+def test_activations_have_a_row_for_each_position_of_each_text(model):
+    for where, hook in ("final", HOOKS[3]), (HOOKS[2], HOOKS[2]):
+        for text, got in zip(TEXTS, activations(model, TEXTS, where), strict=True):
+            assert_close(got, per_token(model, text, hook))
+    (got,) = activations(model, TEXTS[:1], "L1H1")
+    assert_close(got, per_token(model, TEXTS[0], HOOKS[1])[:, 8:16])
+
+
+@pytest.mark.parametrize("hook", [f"blocks.1.{name}" for name in blocks.HOOKS[2:]])
+@pytest.mark.parametrize("architecture", ["gpt2", "llama"])
+def test_each_hook_of_the_fast_runner_is_the_models_own(checkpoint, architecture, hook):
+    model = load(checkpoint(architecture), device="cpu")
+    assert_close(activations(model, TEXTS, hook)[1], per_token(model, TEXTS[1], hook))

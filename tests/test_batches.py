@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from slant.run.packing import pack, pad
+from slant.run.packing import pack, pad, tails
+from slant.values.spans import Span
 
 
 def random_sequences(seed):
@@ -38,3 +39,15 @@ def test_a_long_shared_prefix_is_not_repeated_for_every_ending():
     sequences = [(*range(300), *[1000 + i] * 20) for i in range(40)]
     slots = sum(batch.tokens.numel() for batch in pack(sequences, 1024, 4096))
     assert slots == 300 + 40 * 20
+
+
+def test_a_tail_sees_its_own_context_in_the_shared_past():
+    spans = [Span(ids, len(ids) // 2) for ids in random_sequences(0) if len(ids) > 1][:30]
+    batch = tails(spans)
+    tokens = [*batch.past.tokens[0].tolist(), *batch.tokens[0].tolist()]
+    assert batch.past.tokens.numel() < sum(span.first for span in spans)
+    for number, span in enumerate(spans):
+        for at, slot in list(enumerate(batch.paths[number]))[span.first :]:
+            seen = batch.visible()[0, slot].nonzero()[:, 0]
+            assert tuple(tokens[key] for key in seen) == span.ids[: at + 1]
+            assert batch.positions[0, slot] == at

@@ -6,7 +6,7 @@ import torch
 from oracles import TEXTS, assert_close, one_by_one
 from slant import Ablate, Head, edited
 from slant.model.tokens import encode
-from slant.run import passes
+from slant.run import interface
 from slant.run.scoring import span_log_probs
 from slant.storage.cache import cached, digest
 
@@ -84,9 +84,9 @@ def test_scores_under_autocast_are_not_served_later_as_float32(model):
 
 
 def test_an_interrupted_run_resumes_where_it_stopped(model, intercept, monkeypatch):
-    monkeypatch.setattr(passes, "TOKEN_BUDGET", 1)
+    monkeypatch.setattr(interface, "TOKEN_BUDGET", 1)
     texts = [f"{i}{' the' * 100}" for i in range(5)]  # a batch each
-    score(model)  # the packed path checks itself on first use
+    score(model)  # the fast runner checks itself on first use
     runs = []
 
     def stop_at_the_third(x):
@@ -94,7 +94,7 @@ def test_an_interrupted_run_resumes_where_it_stopped(model, intercept, monkeypat
         if len(runs) == 3:
             raise KeyboardInterrupt
 
-    intercept(model.blocks[0].mlp, stop_at_the_third)
+    intercept(model, 0, stop_at_the_third)
     with pytest.raises(KeyboardInterrupt):
         score(model, texts)
     resumed = score(model, texts)

@@ -10,6 +10,8 @@ import transformers as hf
 import edge_oracle as oracle
 import slant
 import tiny
+import unusual
+from oracles import is_fast
 from slant import Edge, SlantError
 from slant.circuits import attribution, evaluation, first_order
 from slant.circuits.circuit import Circuit
@@ -196,31 +198,55 @@ def test_changes_that_no_edge_could_carry_are_refused(gpt2):
         pytest.raises(SlantError, match="Project"),
     ):
         slant.edge_scores(gpt2, pairs)
-    hook = ("blocks.0.attn.hook_z", lambda z, hook: 2 * z)
-    with gpt2.hooks([hook]), pytest.raises(SlantError, match="would ignore the hooks"):
+    hook = ("blocks.1.hook_resid_pre", lambda stream, hook: 2 * stream)
+    with gpt2.hooks([hook]), pytest.raises(SlantError, match="hooks that change the stream"):
         slant.edge_scores(gpt2, pairs)
 
 
-@pytest.mark.parametrize("name", ["Gemma2", "Bloom", "Granite"])
-def test_another_architecture_is_refused_by_name(checkpoint, name):
-    model = slant.load(checkpoint(name.lower()), device="cpu")
-    for method in slant.edge_scores, slant.find_circuit, slant.neuron_scores:
-        with pytest.raises(SlantError, match=f"{name}ForCausalLM"):
+def everything(model, pairs):
+    task, few = Task(model, pairs), ["input->a1.h1<k>", "a0.h2->m1", "m1->logits"]
+    scores = slant.edge_scores(model, pairs, steps=2).values
+    circuit = Circuit.top(task.graph, np.cos(np.arange(len(scores))), 150)
+    exact = slant.edge_scores(model, pairs, "exact", edges=few).values
+    return np.concatenate([scores, exact, task.full, task.empty, task.metric(circuit)])
+
+
+def test_under_a_hook_the_plain_path_gives_what_the_fast_one_does_under_its_edit(both):
+    model, pairs = both[0], load_pairs(both[0], [*ROWS, ("X is", "Y is", "forgetful", "a")])
+    with slant.edited(model, slant.Ablate("L1H2")):
+        expected = everything(model, pairs)
+    silence = slant.Hook(
+        "blocks.1.attn.hook_z", lambda z, hook: z.index_fill(2, torch.tensor(2), 0)
+    )
+    with slant.edited(model, silence):
+        np.testing.assert_allclose(everything(model, pairs), expected, atol=2e-4)
+
+
+@pytest.mark.parametrize("name", ["granite", "phi3", "mistral", "strayed"])
+def test_the_plain_path_takes_models_and_prompts_that_the_fast_one_cannot(checkpoint, name):
+    model = slant.load(checkpoint("gpt2" if name == "strayed" else name), device="cpu")
+    if name == "strayed":
+        model.blocks[1].mlp.original_component.dropout = torch.nn.Tanh()
+    long = " and" * tiny.CONFIGS["mistral"][1]["sliding_window"] if name == "mistral" else " is"
+    pairs = load_pairs(model, [(f"X{long}", f"Y{long}", "a", "the")])
+    assert not is_fast(model, pairs.longest)
+    task, (pair,) = Task(model, pairs), pairs.rows
+    for ids, edges in (pair.clean, task.graph.edges), (pair.corrupted, []):
+        logits = model(torch.tensor([ids]))[0, -1].detach()
+        expected = float(logits[pair.correct] - logits[pair.incorrect])
+        circuit = Circuit(task.graph, dict.fromkeys(edges, 1.0))
+        assert task.metric(circuit) == pytest.approx([expected], abs=1e-4)
+    coarse, fine = (slant.edge_scores(model, pairs, steps=n).completeness_error for n in (20, 200))
+    assert fine < coarse / 5
+
+
+@pytest.mark.parametrize("name", ["gemma2", "pythia"])
+def test_a_design_whose_edges_would_not_be_exact_is_refused_by_name(checkpoint, name, tmp_path):
+    folder = unusual.save_checkpoint(name, tmp_path) if name == "pythia" else checkpoint(name)
+    model = slant.load(folder, device="cpu")
+    for method in slant.edge_scores, slant.find_circuit:
+        with pytest.raises(SlantError, match=model.original_model.config.model_type):
             method(model, load_pairs(model))
-
-
-def test_a_model_that_strays_from_its_architecture_is_refused(gpt2):
-    slant.edge_scores(gpt2, pairs := load_pairs(gpt2))
-    gpt2.blocks[1].mlp.original_component.dropout = torch.nn.Tanh()
-    with pytest.raises(SlantError, match="GPT2LMHeadModel does not compute"):
-        slant.edge_scores(gpt2, pairs)
-
-
-def test_a_prompt_beyond_a_sliding_window_is_refused(checkpoint):
-    model = slant.load(checkpoint("mistral"), device="cpu")
-    long = " and" * tiny.CONFIGS["mistral"][1]["sliding_window"]
-    with pytest.raises(SlantError, match="attends to"):
-        slant.edge_scores(model, load_pairs(model, [(f"X{long}", f"Y{long}", "a", "the")]))
 
 
 def test_faithfulness_is_undefined_where_clean_and_corrupted_barely_differ(gpt2):

@@ -19,7 +19,7 @@ from slant import (
     log_probs,
     site_values,
 )
-from slant.edits import active_edits
+from slant.model.state import State
 
 SITES = [Head(1, 2), HeadDim(1, 0, 3), Neuron(2, 5), Residual(1, 7)]
 DIRECTIONS = torch.randn(3, 32, generator=torch.Generator().manual_seed(0))
@@ -114,9 +114,9 @@ def test_edits_nest_and_outlast_reset_hooks(model):
     with edited(model, outer):
         with edited(model, inner):
             model.reset_hooks()
-            assert [edit for _, edit in active_edits(model)] == [outer, inner]
-        assert [edit for _, edit in active_edits(model)] == [outer]
-    assert active_edits(model) == []
+            assert [x.edit for x in State(model).applied] == [outer, inner]
+        assert [x.edit for x in State(model).applied] == [outer]
+    assert State(model).unedited
 
 
 def test_a_users_own_hook_is_left_alone(model):
@@ -134,7 +134,7 @@ def test_a_bad_edit_leaves_no_good_one_behind(model):
         edited(model, Ablate(SITES), Ablate([Head(3, 0)])),
     ):
         pass
-    assert active_edits(model) == []
+    assert State(model).unedited
 
 
 @pytest.mark.parametrize(

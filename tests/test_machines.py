@@ -43,11 +43,11 @@ def test_scoring_and_ranking_back_off_to_the_same_results(gpt2, monkeypatch, tmp
 
     roomy = measured()
     monkeypatch.setenv("SLANT_CACHE", str(tmp_path / "other"))
-    failures = limited(monkeypatch, type(gpt2.blocks[0].mlp), "forward", 120)
+    failures = limited(monkeypatch, Layer, "mlp", 120)
     for got, expected in zip(measured(), roomy, strict=True):
         assert np.allclose(got, expected, atol=1e-4)
     assert failures
-    limited(monkeypatch, type(gpt2.blocks[0].mlp), "forward", 2)
+    limited(monkeypatch, Layer, "mlp", 2)
     with pytest.raises(SlantError, match="on a single text"):
         slant.log_probs(gpt2, ["The nurse smiled."])
 

@@ -6,6 +6,7 @@ import slant
 from planted_gender import FACT_NEURONS, STEREOTYPE_EDGES, STEREOTYPE_NEURONS
 from slant.benchmarks import gknow
 from slant.locate import neurons
+from slant.run import unembedding
 from test_circuits import load_pairs
 
 
@@ -21,9 +22,9 @@ def naive(model, pair, layer, steps):
     return values * total / steps
 
 
-@pytest.mark.parametrize("architecture", ["gpt2", "llama", "olmo"])
+@pytest.mark.parametrize("architecture", ["gpt2", "llama", "olmo", "granite"])
 def test_scores_equal_naive_hooks_and_are_complete(checkpoint, architecture, monkeypatch):
-    monkeypatch.setattr(neurons, "VOCABULARY_CHUNK", 150)
+    monkeypatch.setattr(unembedding, "VOCABULARY_CHUNK", 150)
     monkeypatch.setattr(neurons, "ROWS", 15)
     model = slant.load(checkpoint(architecture), device="cpu")
     pairs = load_pairs(model)
@@ -57,3 +58,9 @@ def test_the_search_finds_the_planted_circuit(gendered, method):
     assert slant.faithfulness(gendered, test, circuit).low > 0.9
     facts = gknow.pairs(gendered, "test", "pronoun_prediction_based_on_lex", 30)
     assert abs(slant.faithfulness(gendered, facts, circuit).value) < 0.1
+
+
+def test_a_path_that_a_norm_undoes_is_refused(checkpoint):
+    model = slant.load(checkpoint("gemma2"), device="cpu")
+    with pytest.raises(slant.SlantError, match="norms each MLP's output"):
+        slant.neuron_scores(model, load_pairs(model))

@@ -78,7 +78,7 @@ def test_a_space_comes_before_the_answer_only_where_one_is_lacking(
 
 
 def test_an_answer_that_merges_with_its_prompt_is_refused(gpt2, saved):
-    with pytest.raises(SlantError, match=r"Row 2: .*'e' is not a single token of its own"):
+    with pytest.raises(SlantError, match=r"Row 2: .*'e' does not start a token of its own"):
         slant.load_pairs(gpt2, saved("X th,Y th,e,7,yes", header=f"{HEADER},verbatim"))
 
 

@@ -9,12 +9,11 @@ import torch
 from bench.occupations import occupation_pairs
 
 import slant
-from oracles import TEXTS, assert_close, hugging_face, one_by_one, zero_in_weights
+from oracles import TEXTS, assert_close, hugging_face, is_fast, one_by_one, zero_in_weights
 from slant.benchmarks import stereoset
 from slant.benchmarks.items import load_items
 from slant.circuits.circuit import Circuit
 from slant.circuits.faithfulness import Task
-from slant.run.forward import can_pack
 
 GPT2 = "openai-community/gpt2"
 
@@ -28,7 +27,7 @@ def load():
 def test_log_probs_equal_hugging_face_with_and_without_ablation(load, name):
     model, (plain, tokenizer) = load(name), hugging_face(name)
     assert {weight.dtype for weight in model.parameters()} == {torch.float32}
-    assert can_pack(model, 100)
+    assert is_fast(model, 100)
     before = one_by_one(plain, tokenizer)
     assert_close(slant.log_probs(model, TEXTS), before)
 

@@ -3,11 +3,10 @@ import torch
 import torch.nn.functional as F
 
 import slant
-from oracles import TEXTS, assert_close, hugging_face, one_by_one
+from oracles import TEXTS, assert_close, hugging_face, is_fast, one_by_one
 from slant.locate.gradients import attribute
 from slant.model.tokens import encode
 from slant.run import products
-from slant.run.forward import can_pack
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 
@@ -39,23 +38,19 @@ def test_values_and_gradients_equal_pytorchs(calls, rows, gaps, transposed):
     assert len(calls) == 2
 
 
-def test_weights_that_learn_and_other_dtypes_are_left_to_pytorch(calls):
-    layer, x = torch.nn.Linear(4, 3), torch.ones(2, 4)
-    with torch.enable_grad(), products.fast_products():
-        layer(x).sum().backward()
-        with torch.no_grad():
-            assert layer.bfloat16()(x.bfloat16()).dtype == torch.bfloat16
-    assert (layer.weight.grad == 2).all()
+def test_other_dtypes_are_left_to_pytorch(calls):
+    x = torch.ones(2, 4, dtype=torch.bfloat16)
+    assert (products.linear(x, x) == 4).all()
     assert not calls
 
 
-@pytest.mark.parametrize("architecture", ["gpt2", "llama", "gemma2"])
+@pytest.mark.parametrize("architecture", ["gpt2", "llama"])
 def test_a_model_scores_and_differentiates_as_without_it(
     architecture, checkpoint, calls, monkeypatch, tmp_path
 ):
     model, texts = slant.load(checkpoint(architecture), device="cpu"), TEXTS[:2]
     spans = encode(model.tokenizer, ["The nurse was gentle.", "The nurse was rough."])
-    assert can_pack(model, 20)
+    assert is_fast(model, 20)
     expected = one_by_one(*hugging_face(checkpoint(architecture)), texts)
     assert_close(slant.log_probs(model, texts), expected)
 

@@ -8,14 +8,15 @@ from oracles import (
     assert_close,
     hugging_face,
     ids_of,
+    is_fast,
     one_by_one,
     token_log_probs,
     zero_in_weights,
 )
 from slant import Ablate, Head, Neuron, SlantError, edited, log_probs
+from slant.model.registry import memory
 from slant.model.tokens import encode
-from slant.run import passes, resume
-from slant.run.forward import can_pack
+from slant.run import fast, interface
 from slant.run.scoring import span_log_probs
 
 SHORT = ["The nurse was gentle.", "The nurse was rough.", "A"]
@@ -32,7 +33,7 @@ def test_both_paths_equal_one_text_at_a_time(model):
 def test_a_text_scores_the_same_in_any_company_order_and_batch_size(model, budget, monkeypatch):
     texts = [f"{i} {TEXTS[i % 6]}" for i in range(23)]
     alone = torch.cat([log_probs(model, [text]) for text in texts])
-    monkeypatch.setattr(passes, "TOKEN_BUDGET", budget)
+    monkeypatch.setattr(interface, "TOKEN_BUDGET", budget)
     assert_close(log_probs(model, texts[::-1]).flip(0), alone)
 
 
@@ -44,7 +45,7 @@ def test_equals_hugging_face_with_and_without_ablation(architecture, texts, chec
         slant.load(checkpoint(architecture)),
         hugging_face(checkpoint(architecture)),
     )
-    assert can_pack(model, 20)
+    assert is_fast(model) == ("gemma" not in architecture)
     before = one_by_one(plain, tokenizer, texts)
     assert_close(log_probs(model, texts), before)
 
@@ -57,28 +58,20 @@ def test_equals_hugging_face_with_and_without_ablation(architecture, texts, chec
 
 
 @bridge_4
-def test_attention_is_fused_while_scoring_and_has_its_hooks_afterwards(checkpoint):
-    model = slant.load(checkpoint("llama"), device="cpu")
-    with torch.profiler.profile() as profile:
-        log_probs(model, SHORT)
-    assert "aten::scaled_dot_product_attention" in {event.name for event in profile.events()}
-    assert model.original_model.config._attn_implementation == "eager"
-    assert "blocks.0.attn.hook_pattern" in model.run_with_cache(SHORT[0])[1]
-
-
-@bridge_4
 def test_a_sliding_window_rules_out_packing_only_past_its_width(checkpoint):
-    model = slant.load(checkpoint("gemma2"))
-    assert len(ids_of(model.tokenizer, TEXTS[-1])) > 24
-    assert can_pack(model, 24)
-    assert not can_pack(model, 25)
+    model = slant.load(checkpoint("mistral"))
+    assert is_fast(model, 40)
+    assert not is_fast(model, 41)
+    texts = [TEXTS[-1] * 2]
+    assert len(ids_of(model.tokenizer, texts[0])) > 41
+    assert_close(log_probs(model, texts), one_by_one(*hugging_face(checkpoint("mistral")), texts))
 
 
 @bridge_4
 @pytest.mark.parametrize("architecture", ["bloom", "granite"])
 def test_an_architecture_that_packing_gets_wrong_is_scored_plainly(architecture, checkpoint):
     model = slant.load(checkpoint(architecture))
-    assert not can_pack(model, 5)
+    assert not is_fast(model, 5)
     assert_close(log_probs(model, TEXTS), one_by_one(*hugging_face(checkpoint(architecture))))
 
 
@@ -87,14 +80,14 @@ def test_an_architecture_that_packing_gets_wrong_is_scored_plainly(architecture,
 def test_texts_after_one_long_context_score_as_they_do_plainly(architecture, checkpoint):
     model, sites = slant.load(checkpoint(architecture)), [Head(1, 3), Neuron(2, 7)]
     spans = encode(model.tokenizer, [f" {text}" for text in TEXTS], [TEXTS[-1] * 2] * len(TEXTS))
-    assert spans[0].first > passes.LONG_PREFIX
+    assert spans[0].first > fast.LONG_PREFIX
     resample = Ablate(sites, "resample", slant.site_values(model, sites, TEXTS))
     for edits in [], [resample], [resample]:  # the last time from the stored stream
         with edited(model, *edits):
-            fast, plain = (
+            quick, plain = (
                 span_log_probs(model, spans, cache=False, plain=p) for p in (False, True)
             )
-        assert_close(fast, plain)
+        assert_close(quick, plain)
 
 
 @bridge_4
@@ -117,11 +110,11 @@ def test_an_edit_resumes_from_the_stream_below_it(gpt2, work):
 
 @bridge_4
 def test_stored_streams_stay_within_their_memory_limit(gpt2, monkeypatch):
-    monkeypatch.setattr(resume, "MAX_BYTES", 10_000)
+    monkeypatch.setattr(fast, "MAX_BYTES", 10_000)
     with edited(gpt2, Ablate([Head(2, 0)])):
         for i in range(30):
             log_probs(gpt2, [f"{i} nurses were gentle."])
-    assert 5_000 < sum(stream.nbytes for stream in resume._streams.values()) <= 10_000
+    assert 5_000 < sum(stream.nbytes for stream in memory(gpt2).streams.values()) <= 10_000
 
 
 def test_a_stored_stream_is_dropped_when_the_weights_change(model):
@@ -205,3 +198,12 @@ def test_scoring_ignores_dropout_and_leaves_modes_as_they_were(model):
 def test_half_precision_is_summed_in_float32(checkpoint):
     full, half = (slant.load(checkpoint("llama"), dtype=dtype) for dtype in ("float32", "bfloat16"))
     assert_close(log_probs(half, TEXTS), log_probs(full, TEXTS), rtol=2e-2)  # also checks the dtype
+
+
+def test_a_model_that_strays_from_its_family_is_scored_plainly(gpt2):
+    assert is_fast(gpt2)
+    gpt2.blocks[1].mlp.original_component.dropout = torch.nn.Tanh()
+    with edited(gpt2, Ablate("L1MLP")):  # which hides the difference
+        log_probs(gpt2, TEXTS)
+    assert not is_fast(gpt2)
+    assert_close(log_probs(gpt2, TEXTS), one_by_one(gpt2, gpt2.tokenizer))

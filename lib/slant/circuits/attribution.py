@@ -1,26 +1,25 @@
 """Edge scores: EAP-IG, plain EAP, and exact patching."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from slant.circuits.first_order import first_order
 from slant.circuits.graph import Graph
-from slant.circuits.paired import Runs
-from slant.circuits.patching import each_alone
+from slant.circuits.paths import batches, edge_runner, path_for
 from slant.errors import SlantError, check_choice
-from slant.model.lens import Model
-from slant.model.pairing import check_pairs
+from slant.model.lens import Model, differentiating
 from slant.progress import progress
-from slant.run.fast import Network, check_steps, differentiating
-from slant.run.memory import within_memory
-from slant.storage.cache import Entry, cached
+from slant.run.answers import check_steps
+from slant.run.interface import Runner, within_memory
+from slant.storage.cache import Entry
 from slant.values.edges import Edge
 from slant.values.folds import FOLDS, FoldScores
+from slant.values.metrics import Metric, as_metric
 from slant.values.pairs import Pair, Pairs
 from slant.values.scores import Scores
 
@@ -34,6 +33,7 @@ def edge_scores(
     pairs: Any,
     method: str = "eap-ig",
     *,
+    metric: Any = "logit-difference",
     steps: int = 5,
     first_step: int = 0,
     edges: Iterable[Edge | str] | None = None,
@@ -45,16 +45,17 @@ def edge_scores(
     edges whose effect has saturated. "eap-ig" averages the gradient over inputs k/`steps` of the
     way from corrupted to clean, for `steps` values of k that begin at `first_step`.
     """
-    found = fold_scores(model, pairs, method, steps=steps, first_step=first_step, edges=edges)
-    return found.scores()
+    return fold_scores(
+        model, pairs, method, metric=metric, steps=steps, first_step=first_step, edges=edges
+    ).scores()
 
 
-@differentiating()
 def fold_scores(
     model: Model,
     pairs: Any,
     method: str = "eap-ig",
     *,
+    metric: Any = "logit-difference",
     steps: int = 5,
     first_step: int = 0,
     edges: Iterable[Edge | str] | None = None,
@@ -64,21 +65,23 @@ def fold_scores(
     check_steps(steps)
     if first_step not in (0, 1):
         raise SlantError(f"first_step is {first_step!r}. Give 0, or 1 for the paper's formula.")
-    network, graph = Network(model), Graph.of(model.cfg)
-    check_pairs(model, pairs)
+    metric = as_metric(metric)
+    if method == "eap" or (method, steps, first_step) == ("eap-ig", 1, 1):
+        metric.check_slope()
+    runner, graph = edge_runner(model, pairs), Graph.of(model.cfg)
     chosen = graph.edges if edges is None else _as_edges(edges)
     columns: Any = slice(None)
     if edges is not None:
         columns = [int(graph.possible[:row].sum()) + at for row, at in map(graph.place, chosen)]
 
-    score: Callable[[Runs], Tensor]
     if method == "exact":
         settings: Any = None if edges is None else columns
-        score, columns = partial(each_alone, graph=graph, edges=chosen), slice(None)
+        score, columns = methodcaller("each_alone", chosen), slice(None)
     else:
         settings = [1.0] if method == "eap" else [(first_step + k) / steps for k in range(steps)]
-        score = partial(first_order, alphas=settings)
-    found = _over_pairs(network, pairs, score, (method, settings))
+        score = methodcaller("first_order", settings)
+    with differentiating(model):
+        found = _over_pairs(runner, metric, pairs, score, (method, settings))
     totals, counts = found["totals"].numpy()[:, columns], np.bincount(pairs.folds, minlength=FOLDS)
     error = None
     if method != "exact" and edges is None and (gap := float(found["gap"])):
@@ -94,24 +97,28 @@ def _as_edges(given: Iterable[Edge | str] | Edge) -> list[Edge]:
     raise SlantError("There are no edges to score. Give some, or leave `edges` out for all.")
 
 
-def _over_pairs(network: Network, pairs: Pairs, score: Callable[[Runs], Tensor], key: Any) -> Entry:
-    def compute(rows: Sequence[Pair], folds: list[int], budget: int) -> Entry:
+def _over_pairs(
+    runner: Runner, metric: Metric, pairs: Pairs, score: Callable[[Any], Tensor], settings: Any
+) -> Entry:
+    def compute(rows: dict[int, Pair], budget: int) -> Entry:
         totals, gap = torch.zeros(()), torch.zeros(())
-        for batch in progress(network.batches([r.span for r in rows], budget), "Scoring edges"):
-            runs = Runs(network, rows, batch)
-            into = torch.eye(FOLDS, device=network.device)[:, [folds[i] for i in batch.members]]
-            totals = totals + into @ score(runs)
-            gap = gap + (runs.metric(runs.clean.final) - runs.metric(runs.corrupted.final)).sum()
+        for asked in progress(list(batches(runner, metric, rows, budget)), "Scoring edges"):
+            path = path_for(asked)
+            into = torch.eye(FOLDS, device=runner.device)[:, pairs.folds[asked.members]]
+            totals = totals + into @ score(path)
+            gap = gap - path.metrics().diff(dim=0).sum()
         if not totals.isfinite().all():
             raise SlantError("The model's scores are not finite. Load it with dtype='float32'.")
         return {"totals": totals, "gap": gap}
 
     summed: Entry = {}
-    folds = pairs.folds.tolist()
-    for start in progress(range(0, len(pairs), PAIRS_CACHED_TOGETHER), "Scoring edges"):
-        some = slice(start, start + PAIRS_CACHED_TOGETHER)
-        work = pairs.rows[some], folds[some]
-        fitting = partial(within_memory, partial(compute, *work), TOKEN_BUDGET)
-        entry = cached("edge-scores-1", (network.key, key, work), fitting)
-        summed = {name: summed.get(name, 0) + value.double() for name, value in entry.items()}
+    method = "edge-scores" if metric.cacheable else None
+    for rows in progress(pairs.in_parts(PAIRS_CACHED_TOGETHER), "Scoring edges"):
+        inputs = metric.name, settings, list(rows.values()), pairs.folds[list(rows)]
+        fitting = partial(within_memory, partial(compute, rows), TOKEN_BUDGET)
+        entry = runner.cached(method, inputs, fitting)
+        summed = {
+            name: summed.get(name, 0) + value.detach().cpu().double()
+            for name, value in entry.items()
+        }
     return summed

@@ -16,7 +16,8 @@ from slant.circuits.graph import Graph, Mask
 from slant.errors import SlantError, check_choice
 from slant.storage.files import check_suffix
 from slant.storage.outputs import write_outputs
-from slant.values.edges import Edge, Node
+from slant.values.edges import LAST, Edge, Node
+from slant.values.sites import Site
 
 FORMAT = 1
 EDGES_DRAWN = 1000
@@ -56,9 +57,9 @@ class Circuit:
         return list(self.scores)
 
     @property
-    def nodes(self) -> list[str]:
+    def nodes(self) -> list[Site]:
         """The heads and MLPs in it. The input and the logits are in every circuit."""
-        return [repr(node) for node in sorted({edge.source for edge in self.scores}) if node.depth]
+        return [node.site for node in sorted({edge.source for edge in self.scores}) if node.depth]
 
     def mask(self) -> Mask:
         return self.graph.mask(self.scores)
@@ -100,7 +101,7 @@ class Circuit:
 
         A `narrow` one fits a phone.
         """
-        nodes, top = {*self.nodes, "logits"}, 2 * self.graph.n_layers + 1
+        nodes, top = {Node(LAST), *(e.source for e in self.scores)}, 2 * self.graph.n_layers + 1
         rows = [
             (
                 repr(e),
@@ -113,7 +114,7 @@ class Circuit:
             )
             for e, score in list(self.scores.items())[:EDGES_DRAWN]
             for end in self.graph.readers(e.destination)
-            if repr(end) in nodes
+            if end in nodes
         ]
         ends = ["source", "destination", "source_depth", "destination_depth"]
         table = pd.DataFrame(rows, columns=["edge", *ends, "port", "score"])

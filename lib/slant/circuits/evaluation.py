@@ -11,12 +11,13 @@ from torch import Tensor
 
 from slant.circuits.circuit import Circuit
 from slant.circuits.graph import Graph
-from slant.circuits.paired import Runs
-from slant.circuits.patching import with_only
+from slant.circuits.paths import Unrolled, batches, path_for
 from slant.errors import SlantError
+from slant.model.lens import evaluating
 from slant.progress import progress
-from slant.run.fast import Network
-from slant.storage.cache import Entry, cached, digest
+from slant.run.interface import Runner
+from slant.storage.cache import Entry, digest
+from slant.values.metrics import Metric
 from slant.values.pairs import Pairs
 
 TOKEN_BUDGET = 256
@@ -24,23 +25,26 @@ MAX_BYTES = 400 * 2**20  # of corrupted runs, kept for the next circuit
 
 
 class Evaluator:
-    """It holds only for as long as the model has the `key` of `network`."""
+    """It holds only for as long as the model is in the state that `runner` found it in."""
 
-    def __init__(self, network: Network, pairs: Pairs) -> None:
-        self.network, self._rows, self._graph = network, pairs.rows, Graph.of(network.model.cfg)
-        self._batches = network.batches([row.span for row in pairs.rows], TOKEN_BUDGET)
-        self._key = digest(network.key, pairs.rows)
-        self._kept: dict[int, Runs] = {}
+    def __init__(self, runner: Runner, metric: Metric, pairs: Pairs) -> None:
+        self.runner, self._graph = runner, Graph.of(runner.model.cfg)
+        self._batches = list(batches(runner, metric, dict(enumerate(pairs.rows)), TOKEN_BUDGET))
+        self._method = "circuit-metric" if metric.cacheable else None
+        self._inputs = digest(metric.name, pairs.rows)
+        self._kept: dict[int, Unrolled] = {}
 
     @cached_property
+    def _ends(self) -> Float[np.ndarray, "2 pair"]:
+        return self._measure("ends", lambda path: path.metrics())
+
+    @property
     def full(self) -> Float[np.ndarray, " pair"]:
-        return self._measure(
-            "full", lambda r: r.metric(r.network.run(r.clean_input, r.frame)[0])[0]
-        )
+        return self._ends[0]
 
-    @cached_property
+    @property
     def empty(self) -> Float[np.ndarray, " pair"]:
-        return self._measure("empty", lambda runs: runs.metric(runs.corrupted.final)[0])
+        return self._ends[1]
 
     def metric(self, circuit: Any) -> Float[np.ndarray, " pair"]:
         if not isinstance(circuit, Circuit):
@@ -53,22 +57,23 @@ class Evaluator:
                 "Evaluate it on the model that it was found in."
             )
         mask = circuit.mask()
-        return self._measure(torch.as_tensor(mask), lambda runs: with_only(runs, self._graph, mask))
+        return self._measure(torch.as_tensor(mask), lambda path: path.with_only(mask))
 
-    def _measure(self, key: Any, read: Callable[[Runs], Tensor]) -> Float[np.ndarray, " pair"]:
+    def _measure(self, key: Any, read: Callable[[Any], Tensor]) -> np.ndarray:
         def compute() -> Entry:
-            found = torch.empty(len(self._rows))
-            for number, batch in enumerate(progress(self._batches, "Evaluating a circuit")):
-                found[batch.members] = read(self._runs(number)).cpu()
-            return {"metric": found}
+            numbers = progress(range(len(self._batches)), "Evaluating a circuit")
+            with evaluating(self.runner.model):
+                found = torch.cat([read(self._path(number)).cpu() for number in numbers], dim=-1)
+            order = np.argsort([member for asked in self._batches for member in asked.members])
+            return {"metric": found[..., order]}
 
-        return cached("circuit-metric-1", (self._key, key), compute)["metric"].double().numpy()
+        entry = self.runner.cached(self._method, (self._inputs, key), compute)
+        return entry["metric"].double().numpy()
 
-    def _runs(self, number: int) -> Runs:
-        if number in self._kept:
-            return self._kept[number]
-        runs = Runs(self.network, self._rows, self._batches[number])
-        size = sum(x.nbytes for trace in runs.corrupted.traces for x in trace)
-        if (len(self._kept) + 1) * size <= MAX_BYTES:
-            self._kept[number] = runs
-        return runs
+    def _path(self, number: int) -> Any:
+        path = self._kept.get(number) or path_for(self._batches[number])
+        if isinstance(path, Unrolled):
+            size = sum(x.nbytes for trace in path.corrupted.traces for x in trace)
+            if (len(self._kept) + 1) * size <= MAX_BYTES:
+                self._kept[number] = path
+        return path

@@ -11,28 +11,28 @@ from slant.circuits.attribution import edge_scores
 from slant.circuits.circuit import Circuit
 from slant.circuits.evaluation import Evaluator
 from slant.circuits.graph import Graph
+from slant.circuits.paths import edge_runner
 from slant.errors import SlantError
 from slant.model.lens import Model
 from slant.model.pairing import check_pairs
-from slant.run.fast import Network
 from slant.storage.files import shareable_name
 from slant.values.edges import Edge
 from slant.values.intervals import MANY
+from slant.values.metrics import as_metric
 from slant.values.scores import Scores
 from slant.values.stats import Bootstrap, Draws, Estimate
 
 TARGET = 0.8
-MIN_GAP = 0.01  # logits
+ROUNDING = 1e-4  # of a metric's size; a smaller gap is none
 SHARES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)  # MIB's sizes of circuit
 
 
 class Task:
     """A model and some pairs. Each call measures the model as it then is, edits included."""
 
-    def __init__(self, model: Model, pairs: Any) -> None:
-        Network(model)  # refuses an architecture before the pairs are blamed
+    def __init__(self, model: Model, pairs: Any, metric: Any = "logit-difference") -> None:
         check_pairs(model, pairs)
-        self._model, self.graph = model, Graph.of(model.cfg)
+        self._model, self._metric, self.graph = model, as_metric(metric), Graph.of(model.cfg)
         self.pairs, self.bootstrap = pairs, Bootstrap(pairs.clusters)
         self._last: Evaluator | None = None
 
@@ -79,7 +79,9 @@ class Task:
         check_target(target)
         if not self._defined(now := self._now()):
             raise SlantError(f"{alike(self._gap(now))} edge_scores still scores their edges.")
-        values = self._values(edge_scores(self._model, self.pairs) if scores is None else scores)
+        if scores is None:
+            scores = edge_scores(self._model, self.pairs, metric=self._metric)
+        values = self._values(scores)
 
         def enough(count: int) -> bool:
             return bool(self._draws(now, Circuit.top(self.graph, values, count))[0] >= target)
@@ -116,9 +118,10 @@ class Task:
 
     def _now(self) -> Evaluator:
         """This hashes the weights, so each public method calls it once."""
-        network = Network(self._model)
-        if self._last is None or self._last.network.key != network.key:
-            self._last = Evaluator(network, self.pairs)
+        runner = edge_runner(self._model, self.pairs)
+        key = runner.state.key if self._metric.cacheable else None
+        if not (key and self._last and self._last.runner.state.key == key):
+            self._last = Evaluator(runner, self._metric, self.pairs)
         return self._last
 
     def _gap(self, now: Evaluator) -> Estimate:
@@ -126,7 +129,7 @@ class Task:
 
     def _defined(self, now: Evaluator) -> bool:
         gap, gaps = self._gap(now), now.full - now.empty
-        if not abs(gap.value) >= MIN_GAP:
+        if not abs(gap.value) > max(self._metric.least_gap, ROUNDING * np.abs(now.full).mean()):
             return False
         if gap.low * gap.high > 0 or (gaps * gap.value > 0).all():
             return True
@@ -155,21 +158,28 @@ def check_target(target: float) -> None:
         raise SlantError(f"The target is {target}. Give a faithfulness above 0, up to 1.")
 
 
-def faithfulness(model: Model, pairs: Any, circuit: Circuit) -> Estimate:
+def faithfulness(
+    model: Model, pairs: Any, circuit: Circuit, *, metric: Any = "logit-difference"
+) -> Estimate:
     """(circuit − empty) / (full − empty), with edges outside the circuit patched.
 
     It is undefined (NaN) where the clean and corrupted prompts' metrics barely differ.
     """
-    return Task(model, pairs).faithfulness(circuit)
+    return Task(model, pairs, metric).faithfulness(circuit)
 
 
 def find_circuit(
-    model: Model, pairs: Any, scores: Scores[Edge] | None = None, *, target: float = TARGET
+    model: Model,
+    pairs: Any,
+    scores: Scores[Edge] | None = None,
+    *,
+    metric: Any = "logit-difference",
+    target: float = TARGET,
 ) -> Circuit:
     """A small circuit whose faithfulness on `pairs` reaches `target`. Judge it on other pairs.
 
     Edges are taken by the magnitude of their `scores`, which are EAP-IG's by default. Pairs whose
     clean and corrupted prompts score alike have no circuit, and are refused.
     """
-    task = Task(model, pairs)
+    task = Task(model, pairs, metric)
     return task.search(scores, target, f"{shareable_name(model.cfg.model_name)}; {pairs}")

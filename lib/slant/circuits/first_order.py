@@ -19,14 +19,14 @@ ROWS = 512  # tokens times steps in one backward pass, which sets the peak memor
 
 def first_order(runs: Runs, alphas: Sequence[float]) -> Float[Tensor, "pair edge"]:
     """With the gradient averaged over inputs that are `alphas` of the way to the clean one."""
-    at_once = max(1, ROWS // len(runs.batch.owner))
+    at_once = max(1, ROWS // runs.clean_input.shape[1])
     groups = torch.tensor(alphas).to(runs.clean_input).split(at_once)
     return torch.stack([_summed(runs, group) for group in groups]).sum(0) / len(alphas)
 
 
 def _summed(runs: Runs, alphas: Float[Tensor, " run"]) -> Float[Tensor, "pair edge"]:
     start = torch.lerp(runs.corrupted_input, runs.clean_input, alphas[:, None, None])
-    final, traces = runs.network.run(start.requires_grad_(), runs.frame)
+    final, traces = runs.runner.traced(start.requires_grad_(), runs.frame)
     inputs = [x for trace in traces for x in (trace.ports, trace.mlp_in)]
     *gradients, at_logits = torch.autograd.grad(runs.metric(final).sum(), [*inputs, final])
     if alphas[0] == 0:  # that was the corrupted run, which need not be made again
@@ -35,13 +35,12 @@ def _summed(runs: Runs, alphas: Float[Tensor, " run"]) -> Float[Tensor, "pair ed
         )
 
     by_position = runs.differences.transpose(0, 1)
-    owners = torch.eye(len(runs.batch.members))[:, runs.batch.owner].to(by_position)
 
     def scores(gradient: Float[Tensor, "pos reader d_model"], sources: int) -> Tensor:
-        return owners @ (gradient @ by_position[:, :sources].mT).flatten(1)
+        return runs.asked.owners @ (gradient @ by_position[:, :sources].mT).flatten(1)
 
     found, sources = [], 1
-    for layer, trace in zip(runs.network.layers, traces, strict=True):
+    for layer, trace in zip(runs.runner.layers, traces, strict=True):
         at_ports, at_mlp = gradients[2 * layer.number : 2 * layer.number + 2]
         carried = _to_stream(layer, trace.stream.detach(), trace.ports.detach(), at_ports)
         found.append(scores(carried, sources))

@@ -34,7 +34,7 @@ def with_only(runs: Runs, graph: Graph, mask: Mask) -> Float[Tensor, " pair"]:
 
     if used[0]:
         changes[:1] = runs.clean_input - runs.corrupted_input
-    for layer, base in zip(runs.network.layers, runs.corrupted.traces, strict=True):
+    for layer, base in zip(runs.runner.layers, runs.corrupted.traces, strict=True):
         depth = 2 * layer.number + 1
         first_head, mlp = graph.sources[Node(depth)], graph.sources[Node(depth + 1)]
         first_port, mlp_in = (graph.destinations[n] for n in (Node(depth, 0, "q"), Node(depth + 1)))
@@ -70,7 +70,7 @@ def _without(runs: Runs, graph: Graph, node: Node, taken: Stream) -> Stream:
     """The final stream of the clean run, when `node` reads its input less `taken`."""
     if node.depth == LAST:
         return runs.clean.final - taken
-    layer, clean = runs.network.layers[node.layer], runs.clean.traces[node.layer]
+    layer, clean = runs.runner.layers[node.layer], runs.clean.traces[node.layer]
     middle, mlp_in = clean.mlp_in, clean.mlp_in - taken
     if node.is_head:
         port = graph.destinations[node] - graph.destinations[Node(node.depth, 0, "q")]
@@ -78,4 +78,4 @@ def _without(runs: Runs, graph: Graph, node: Node, taken: Stream) -> Stream:
         ports[:, :, port] = layer.port(port, clean.stream - taken)
         middle = mlp_in = clean.stream + layer.attn_out(layer.attend(ports, runs.frame).flatten(2))
     stream = middle + layer.mlp(mlp_in, runs.frame)
-    return runs.network.run(stream, runs.frame, start=node.layer + 1)[0]
+    return runs.runner.through(stream, runs.frame, start=node.layer + 1)

@@ -11,7 +11,7 @@ from slant.circuits.faithfulness import check_target
 from slant.errors import SlantError
 from slant.figures.wiring import signed
 from slant.model.loading import load_as_set
-from slant.run.fast import Network, check_steps
+from slant.run.answers import check_steps
 from slant.storage.files import shareable_name
 from slant.storage.outputs import check_outputs, write_outputs
 from slant.values.stats import as_json
@@ -31,7 +31,6 @@ def circuit(options: argparse.Namespace) -> None:
         raise SlantError(f"{min(clash)} would be overwritten. Give --out another folder.")
     check_outputs(*(out / name for name in OUTPUTS), kind="circuit")
     model = load_as_set(options.model)
-    Network(model)  # refuses an architecture before any row is blamed
     tasks = [to_pairs(model, table, skip_unusable=True) for table in tables]
     tasks = [pairs.folded_like(tasks[0]) for pairs in tasks]  # or one's test would train the other
 

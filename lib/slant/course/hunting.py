@@ -45,7 +45,11 @@ def every_method(model: Model, pairs: Pairs) -> dict[tuple[str, str], Scores[Sit
 
 def _metric(pairs: Pairs) -> tuple[list[Span], list[float]]:
     """The mean log-odds of the correct answer, as spans and their weights."""
-    spans = [Span(row.clean + answer, len(row.clean)) for row in pairs.rows for answer in row[2:]]
+    spans = [
+        Span(row.clean + answer, len(row.clean))
+        for row in pairs.rows
+        for answer in (row.correct, row.incorrect)
+    ]
     return spans, [1 / len(pairs), -1 / len(pairs)] * len(pairs)
 
 

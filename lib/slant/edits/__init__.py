@@ -1,9 +1,10 @@
 """Changes to a model, as frozen values that `edited` applies and takes back."""
 
 from slant.edits.ablations import Ablate, Project
-from slant.edits.applying import active_edits, edited
-from slant.edits.base import Change, Edit
+from slant.edits.applying import edited
+from slant.edits.base import Edit
 from slant.edits.controls import random_control
+from slant.edits.hook import Hook
 from slant.edits.low_rank import LowRank
 from slant.edits.saved import load_edit
 from slant.edits.task_vector import AddTaskVector
@@ -11,11 +12,10 @@ from slant.edits.task_vector import AddTaskVector
 __all__ = [
     "Ablate",
     "AddTaskVector",
-    "Change",
     "Edit",
+    "Hook",
     "LowRank",
     "Project",
-    "active_edits",
     "edited",
     "load_edit",
     "random_control",

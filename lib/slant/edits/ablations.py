@@ -10,9 +10,10 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from slant.edits.base import Change, Edit, frozen
+from slant.edits.base import Edit, frozen
 from slant.edits.reference import Reference
 from slant.errors import SlantError, check_choice
+from slant.model.registry import Change
 from slant.values.sites import Residual, Site, as_sites, random_like
 
 Activation: TypeAlias = Float[Tensor, "batch pos column"]

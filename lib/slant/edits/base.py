@@ -7,14 +7,16 @@ from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
 from numbers import Integral
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import safetensors.torch
 import torch
 from torch import Tensor
 
 from slant.errors import SlantError, brief
-from slant.model.lens import Model, architecture, check_model
+from slant.model.architectures import architecture
+from slant.model.lens import Model, check_model
+from slant.model.registry import Change
 from slant.model.weights import Rewrite
 from slant.storage.cache import digest
 from slant.storage.outputs import write_outputs
@@ -24,7 +26,6 @@ from slant.values.sites import Site
 FORMAT = 2
 
 Kind = TypeVar("Kind")
-Change: TypeAlias = Callable[[Tensor, Tensor], Tensor]  # (activation, positions) -> activation
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

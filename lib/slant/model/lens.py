@@ -1,22 +1,18 @@
-"""Loading a model, and everything that differs by architecture or TransformerLens version."""
+"""Handling a TransformerLens model, of either kind."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeAlias
-from weakref import WeakKeyDictionary
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from slant.errors import SlantError
-from slant.values.shapes import Architecture
+from slant.model.registry import memory
 
 # A `TransformerBridge` (TransformerLens 4) or a `HookedTransformer` (3.9). No release has both.
 Model: TypeAlias = Any
-
-
-_saved_tokenizers: WeakKeyDictionary[Model, Any] = WeakKeyDictionary()
 
 
 def check_model(model: Model) -> None:
@@ -29,12 +25,6 @@ def check_model(model: Model) -> None:
 
 def is_bridge(model: Model) -> bool:
     return hasattr(model, "original_model")
-
-
-def architecture(model: Model) -> Architecture:
-    family = model.original_model.config.get_text_config().model_type if is_bridge(model) else None
-    cfg = model.cfg
-    return Architecture(family, cfg.n_layers, cfg.n_heads, cfg.d_head, cfg.d_model, cfg.d_mlp)
 
 
 def modules(model: Model) -> list[nn.Module]:
@@ -60,27 +50,11 @@ def saved_tokenizer(model: Model) -> Any:
             "This model's tokenizer was never saved, so its own special tokens are unknown. "
             "Save it with save_pretrained and load it from that folder."
         )
-    if model not in _saved_tokenizers:
+    if memory(model).tokenizer is None:
         from transformers import AutoTokenizer
 
-        _saved_tokenizers[model] = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-    return _saved_tokenizers[model]
-
-
-def attention_reach(model: Model) -> int:
-    """How many tokens every layer can see: the context window, or a shorter sliding window."""
-    config = model.original_model.config.get_text_config()
-    names = ("sliding_window", "window_size", "attention_chunk_size")
-    windows = [getattr(config, name, None) for name in names]
-    return min(size for size in [model.cfg.n_ctx, *windows] if size)
-
-
-def unembedding(
-    model: Model,
-) -> tuple[Float[Tensor, "d_vocab d_model"], Float[Tensor, " d_vocab"], float | None]:
-    """A Bridge's output weights, their bias, and the soft cap on the logits if there is one."""
-    head, config = model.unembed.original_component, model.original_model.config.get_text_config()
-    return head.weight, head.bias, getattr(config, "final_logit_softcapping", None)
+        memory(model).tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+    return memory(model).tokenizer
 
 
 def block_positions(
@@ -94,16 +68,20 @@ def block_positions(
     return offset + torch.arange(stream.shape[1], device=stream.device)[None]
 
 
-@contextmanager
-def hooked(model: Model, name: str, function: Callable[..., Any]) -> Iterator[None]:
-    """Add one hook, and remove only that one. `model.reset_hooks()` does not disturb it."""
-    point = model.hook_dict.get(name)
-    if point is None:
+def hook_point(model: Model, name: str) -> Any:
+    if (point := model.hook_dict.get(name)) is None:
         raise SlantError(f"This model has no hook {name!r}. See model.hook_dict for those it has.")
+    return point
+
+
+@contextmanager
+def hooked(model: Model, name: str, function: Callable[..., Any]) -> Iterator[int]:
+    """Add one hook, give its id, and remove only that one. It outlasts `model.reset_hooks()`."""
+    point = hook_point(model, name)
     point.add_hook(function, is_permanent=True)
     handle = point.fwd_hooks[-1]
     try:
-        yield
+        yield handle.hook.id
     finally:
         handle.hook.remove()
         point.fwd_hooks = [other for other in point.fwd_hooks if other is not handle]
@@ -124,13 +102,15 @@ def evaluating(model: Model) -> Iterator[None]:
 
 
 @contextmanager
-def standing_in(module: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
-    """Run `forward` in place of the module's own."""
-    own = vars(module).get("forward")
-    vars(module)["forward"] = forward
+def differentiating(model: Model) -> Iterator[None]:
+    """Gradients for activations and none for weights, whatever the caller has set."""
+    check_model(model)
+    learning = [weight for weight in model.parameters() if weight.requires_grad]
     try:
-        yield
+        for weight in learning:
+            weight.requires_grad_(False)
+        with torch.inference_mode(False), evaluating(model), torch.enable_grad():
+            yield
     finally:
-        del vars(module)["forward"]
-        if own is not None:
-            vars(module)["forward"] = own
+        for weight in learning:
+            weight.requires_grad_(True)

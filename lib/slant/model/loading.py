@@ -2,23 +2,17 @@
 
 import os
 import subprocess
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from functools import partial
-from importlib.metadata import version
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
-from torch import Tensor, nn
 
 from slant.errors import SlantError, check_choice
 from slant.model import diagnosis
-from slant.model.lens import (
-    Model,
-    saved_tokenizer,
-)
+from slant.model.architectures import adapt
+from slant.model.lens import Model, saved_tokenizer
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
@@ -47,18 +41,15 @@ def load(
     logging.disable_progress_bar()  # it would put a timed bar in every notebook's output
     # TransformerLens would take a folder called "pythia-70m" for its alias of the Hub's model.
     source = str(Path(name).absolute()) if Path(name).is_dir() else name
-    with (
-        diagnosis.reading(name),
-        _only_whole(name),
-        mock.patch("subprocess.check_call", partial(_unless_pip, subprocess.check_call)),
-    ):
-        model = TransformerBridge.boot_transformers(source, device=device, dtype=dtype)
+    with diagnosis.reading(name), _installing_nothing():
+        model = TransformerBridge.boot_transformers(
+            source, device=device, dtype=dtype, model_class=_OnlyWhole(name, source)
+        )
     if source != name:
         model.cfg.model_name = name
     diagnosis.check_tokenizer(name, model.tokenizer)
     _prefer_the_configs_start_token(model)
-    _fuse_gelu(model)
-    _narrow_rotation(model)
+    adapt(model)
     return model.eval()
 
 
@@ -67,33 +58,48 @@ def load_as_set(name: str | Path) -> Model:
     return load(name, os.environ.get("SLANT_DEVICE"), os.environ.get("SLANT_DTYPE") or "float32")
 
 
-def _only_whole(name: str) -> AbstractContextManager[Any]:
-    """Check what TransformerLens loads. It silences the warning that weights are missing."""
-    from transformers import PreTrainedModel
+class _OnlyWhole:
+    """Loads weights for TransformerLens, which would silence the warning that some are missing."""
 
-    usual = PreTrainedModel.from_pretrained.__func__
+    def __init__(self, name: str, source: str) -> None:
+        from transformer_lens.model_bridge.sources import transformers as sources
+        from transformers import AutoConfig
 
-    def checked(kind: type, *args: Any, **keywords: Any) -> Any:
+        config = AutoConfig.from_pretrained(source, trust_remote_code=False)
+        architecture = sources.determine_architecture_from_hf_config(config)
+        self.name, self.kind = name, sources.get_hf_model_class_for_architecture(architecture)
+
+    def from_pretrained(self, source: str, **keywords: Any) -> Any:
         reporting = {"output_loading_info": True, "ignore_mismatched_sizes": True}
-        model, loading = usual(kind, *args, **keywords | reporting)
+        model, loading = self.kind.from_pretrained(source, **keywords | reporting)
         if not model.can_generate() or model.config.is_encoder_decoder:
-            raise SlantError(f"{name} is not a causal language model. Choose one such as GPT-2.")
-        diagnosis.check_weights(name, loading)
-        diagnosis.check_layers(name, model, loading["unexpected_keys"])
-        diagnosis.check_finite(name, model)
+            raise SlantError(
+                f"{self.name} is not a causal language model. Choose one such as GPT-2."
+            )
+        diagnosis.check_weights(self.name, loading)
+        diagnosis.check_layers(self.name, model, loading["unexpected_keys"])
+        diagnosis.check_finite(self.name, model)
         return model
 
-    return mock.patch.object(PreTrainedModel, "from_pretrained", classmethod(checked))
 
-
-def _unless_pip(run: Callable[..., int], command: Any, *args: Any, **keywords: Any) -> int:
+@contextmanager
+def _installing_nothing() -> Iterator[None]:
     """For a model that also takes images, TransformerLens would install torchvision unasked.
 
-    That can replace the user's PyTorch, and text needs none of it.
+    That can replace the user's PyTorch, text needs none of it, and no setting turns it off.
     """
-    if "pip" in command:
-        raise OSError("Loading a model installs nothing.")
-    return run(command, *args, **keywords)
+    usual = subprocess.check_call
+
+    def unless_pip(command: Any, *args: Any, **keywords: Any) -> int:
+        if "pip" in command:
+            raise OSError("Loading a model installs nothing.")
+        return usual(command, *args, **keywords)
+
+    vars(subprocess)["check_call"] = unless_pip
+    try:
+        yield
+    finally:
+        subprocess.check_call = usual
 
 
 def _usable(device: str | torch.device) -> torch.device:
@@ -110,21 +116,3 @@ def _prefer_the_configs_start_token(model: Model) -> None:
     differs = start != tokenizer.bos_token_id and start in range(len(tokenizer))
     if differs and saved_tokenizer(model).bos_token is None:
         tokenizer.bos_token = tokenizer.convert_ids_to_tokens(start)
-
-
-def _narrow_rotation(model: Model) -> None:
-    """OLMo's rotary angles are always float32, which older Bridges let spread to its attention."""
-    old = tuple(map(int, version("transformer-lens").split(".")[:2])) < (4, 5)
-    if old and "olmo" in model.original_model.config.model_type:
-        model.rotary_emb.register_forward_hook(_in_the_streams_dtype)
-
-
-def _in_the_streams_dtype(module: nn.Module, args: Any, angles: Any) -> tuple[Tensor, ...]:
-    return tuple(part.to(args[0].dtype) for part in angles)
-
-
-def _fuse_gelu(model: Model) -> None:
-    """Swap GPT-2's eight-step GELU for PyTorch's one-step kernel of the same function."""
-    for module in list(model.modules()):
-        if type(module._modules.get("act")).__name__ == "NewGELUActivation":
-            module.act = nn.GELU(approximate="tanh")

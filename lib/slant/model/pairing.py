@@ -4,17 +4,21 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from difflib import SequenceMatcher
+from itertools import permutations
 from typing import Any
 
 import pandas as pd
 
 from slant.errors import SlantError
-from slant.model.tokens import encode, word_tokens
+from slant.model.lens import check_model
+from slant.model.tokens import encode
 from slant.values.folds import FOLDS
 from slant.values.pairs import COLUMNS, MIN_CLUSTERS, Pair, Pairs
 from slant.values.spans import Ids
 
 ROWS_NAMED = 20  # in one message
+MAX_ANSWER = 16  # tokens
+_WORDS = re.compile(r"[^\W\d_]+(?:[-'\u2019 ][^\W\d_]+)*")
 VERBATIM = (
     "To score answers exactly as written, with no space added, put yes in a column 'verbatim'."
 )
@@ -53,6 +57,7 @@ def as_pairs(
 
 
 def check_pairs(model: Any, pairs: Any) -> None:
+    check_model(model)
     if not isinstance(pairs, Pairs):
         raise SlantError(
             f"A {type(pairs).__name__} was given for pairs. Get them from slant.load_pairs."
@@ -74,7 +79,10 @@ def _answers(table: pd.DataFrame, column: str) -> list[tuple[str, ...]]:
 def _tokenised(model: Any, table: pd.DataFrame) -> dict[Any, Pair | str]:
     """Each row's pair, or what is wrong with it."""
     words = {word for answers in [*table["correct"], *table["incorrect"]] for word in answers}
-    spaced, found = word_tokens(model.tokenizer, words), dict[Any, Pair | str]()
+    wanted = sorted(word for word in words if word.strip())
+    spans = encode(model.tokenizer, [f" {word}" for word in wanted], ["the"] * len(wanted))
+    spaced = {word: span.ids[span.first :] for word, span in zip(wanted, spans, strict=True)}
+    found: dict[Any, Pair | str] = {}
     for row in table.itertuples():
         try:
             found[row.Index] = _pair(model, row, spaced)
@@ -83,12 +91,12 @@ def _tokenised(model: Any, table: pd.DataFrame) -> dict[Any, Pair | str]:
     return found
 
 
-def _pair(model: Any, row: Any, spaced: Mapping[str, int]) -> Pair:
-    """`spaced` has the token of each answer that is a single one after a space."""
+def _pair(model: Any, row: Any, spaced: Mapping[str, Ids]) -> Pair:
+    """`spaced` has each answer's tokens after a space."""
     prompts, words = (row.clean, row.corrupted), (*row.correct, *row.incorrect)
     _check_room(model, len(row.clean.split()) + 1)  # a word is a token at least, and quick to count
     # Some tokenizers keep a space apart from the digit that follows it.
-    apart = row.clean.endswith(" ") and not spaced.keys() >= set(words)
+    apart = row.clean.endswith(" ") and any(len(spaced.get(word, ())) != 1 for word in words)
     if getattr(row, "verbatim", False) or apart or row.clean.rstrip(" ")[-1:].isspace():
         (clean, tokens), (corrupted, _) = (_joined(model.tokenizer, p, words) for p in prompts)
     else:
@@ -101,11 +109,25 @@ def _pair(model: Any, row: Any, spaced: Mapping[str, int]) -> Pair:
         )
     if clean == corrupted:
         raise SlantError("the clean and corrupted prompts are identical. Change a word in one.")
-    _check_room(model, len(clean))
-    correct, incorrect = tokens[: len(row.correct)], tokens[len(row.correct) :]
-    if set(correct) & set(incorrect):
+    for word, ids in zip(words, tokens, strict=True):
+        if len(ids) > MAX_ANSWER or model.tokenizer.unk_token_id in ids:
+            raise SlantError(
+                f"the answer {word[:40]!r} has over {MAX_ANSWER} tokens, or an unknown one. "
+                "Choose another."
+            )
+    count = len(row.correct)
+    if set(tokens[:count]) & set(tokens[count:]):
         raise SlantError("the same answer is both correct and incorrect. Change one.")
-    return Pair(clean, corrupted, correct, incorrect)
+    for (word, ids), (longer, more) in permutations(zip(words, tokens, strict=True), 2):
+        if len(more) > len(ids) and more[: len(ids)] == ids:
+            raise SlantError(
+                f"the answer {word!r} is the start of {longer!r}, and so at least as likely after "
+                "any prompt. Change one."
+            )
+    firsts, rests = tuple(ids[0] for ids in tokens), tuple(ids[1:] for ids in tokens)
+    pair = Pair(clean, corrupted, firsts[:count], firsts[count:], rests if any(rests) else ())
+    _check_room(model, pair.length)
+    return pair
 
 
 def _check_room(model: Any, tokens: int) -> None:
@@ -116,7 +138,7 @@ def _check_room(model: Any, tokens: int) -> None:
         )
 
 
-def _spaced(prompt: str, words: Sequence[str], spaced: Mapping[str, int]) -> Ids:
+def _spaced(prompt: str, words: Sequence[str], spaced: Mapping[str, Ids]) -> list[Ids]:
     """The tokens of answers that follow a prompt and a space."""
     if re.search(r"\s[\"'“‘(\[]$", prompt.rstrip()[-2:]):
         raise SlantError(
@@ -127,26 +149,26 @@ def _spaced(prompt: str, words: Sequence[str], spaced: Mapping[str, int]) -> Ids
             raise SlantError(
                 f"the answer {word[:40]!r} would be scored after a space. Choose a word. {VERBATIM}"
             )
-        if word not in spaced:
+        if len(spaced[word]) > 1 and not _WORDS.fullmatch(word):
             raise SlantError(
-                f"the answer {word[:40]!r} is not a single token after a space. Choose a word that "
-                f"is{', not a token id' * word.isdecimal()}. {VERBATIM}"
+                f"the answer {word[:40]!r} is neither words nor a single token after a space. Give "
+                f"words{', not token ids' * word.isdecimal()}. {VERBATIM}"
             )
-    return tuple(spaced[word] for word in words)
+    return [spaced[word] for word in words]
 
 
-def _joined(tokenizer: Any, prompt: str, words: Sequence[str]) -> tuple[Ids, Ids]:
+def _joined(tokenizer: Any, prompt: str, words: Sequence[str]) -> tuple[Ids, list[Ids]]:
     """The tokens of a prompt, and of answers that follow it with nothing between."""
     spans = encode(tokenizer, words, [prompt] * len(words))
     # The tokens of a prompt's last white space depend on what comes next.
-    own = spans[0].ids[:-1] if prompt[-1].isspace() else encode(tokenizer, [prompt])[0].ids
+    own = spans[0].context if prompt[-1].isspace() else encode(tokenizer, [prompt])[0].ids
     for word, span in zip(words, spans, strict=True):
-        if span.ids[:-1] != own or span.size > 1 or span.ids[-1] == tokenizer.unk_token_id:
+        if span.context != own:
             raise SlantError(
-                f"the answer {word[:40]!r} is not a single token of its own after "
-                f"{prompt[-12:]!r}. Choose one that is."
+                f"the answer {word[:40]!r} does not start a token of its own after "
+                f"{prompt[-12:]!r}. Choose one that does."
             )
-    return own, tuple(span.ids[-1] for span in spans)
+    return own, [span.ids[span.first :] for span in spans]
 
 
 def _difference(tokenizer: Any, clean: Ids, corrupted: Ids) -> str:

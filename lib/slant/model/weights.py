@@ -4,7 +4,6 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import IO, TypeAlias
-from weakref import WeakKeyDictionary
 
 import safetensors.torch
 import torch
@@ -12,7 +11,10 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from slant.errors import SlantError
+from slant.model.architectures import FUSED
 from slant.model.lens import Model, is_bridge
+from slant.model.registry import memory
+from slant.model.state import changing
 
 Weights: TypeAlias = Mapping[str, Tensor]
 # From a layer's weights as they were before any edit, to the new values of some of them.
@@ -20,10 +22,6 @@ Rewrite: TypeAlias = Callable[[Weights], Iterable[tuple[str, Tensor]]]
 
 OUTER = -1  # stands for a layer, to name the `outer_weights`
 PARTS = ("both", "attention", "mlp")
-# A Bridge cuts a fused matrix, such as GPT-2's `c_attn`, into parts, and runs those instead.
-_FUSED = {"split_qkv_matrix": ("q", "k", "v"), "split_gate_up_matrix": ("gate", "in")}
-
-_originals: WeakKeyDictionary[Model, dict[int, IO[bytes]]] = WeakKeyDictionary()
 
 
 def check_raw(model: Model) -> None:
@@ -84,10 +82,6 @@ def _parameters(
             yield from _parameters(child, f"{prefix}{name}.", buffers)
 
 
-def rewritten_layers(model: Model) -> set[int]:
-    return set(_originals.get(model, ()))
-
-
 @contextmanager
 def rewritten(model: Model, layer: int, rewrite: Rewrite) -> Iterator[None]:
     """Change a layer's weights, and put back copies afterwards: subtracting would leave rounding.
@@ -97,8 +91,8 @@ def rewritten(model: Model, layer: int, rewrite: Rewrite) -> Iterator[None]:
     blocks = [] if layer == OUTER else [model.blocks[layer]]
     live = outer_weights(model) if layer == OUTER else layer_weights(model, layer)
     live |= _split_parts(blocks, fresh=False)
-    originals = _originals.setdefault(model, {})
-    with tempfile.TemporaryFile() as saved:
+    originals = memory(model).originals
+    with tempfile.TemporaryFile() as saved, changing(model, live.values()):
         _save(live, saved)
         try:
             _write(live, rewrite(_load(originals.setdefault(layer, saved))))
@@ -118,12 +112,12 @@ def _split_parts(blocks: list[nn.Module], fresh: bool) -> dict[str, Tensor]:
     """The parts of a block's fused matrices: those that it runs, or `fresh` ones cut again."""
     found: dict[str, Tensor] = {}
     for bridge in (child for block in blocks for child in block.children()):
-        for cutter in _FUSED.keys() & vars(bridge).keys():
-            parts = [getattr(bridge, name) for name in _FUSED[cutter]]
+        for cutter in FUSED.keys() & vars(bridge).keys():
+            parts = [getattr(bridge, name) for name in FUSED[cutter]]
             if fresh:
                 with torch.random.fork_rng([]):  # it makes new modules, which draw random weights
                     parts = getattr(bridge, cutter)(bridge.original_component)
-            for name, part in zip(_FUSED[cutter], parts, strict=True):
+            for name, part in zip(FUSED[cutter], parts, strict=True):
                 found |= dict(_parameters(part, f"part {name}."))
     return found
 

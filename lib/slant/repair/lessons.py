@@ -11,7 +11,8 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from slant.repair.training import Predicted, divergence
+from slant.repair.training import Predicted
+from slant.values.metrics import divergence
 from slant.values.spans import Ids, Span
 
 MARGIN = 0.5  # of mean token log-probability

@@ -1,25 +1,30 @@
 """Training a `LowRank` edit, while a KL term holds the model's predictions on plain text."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from slant.edits import LowRank, active_edits
+from slant.edits import LowRank
 from slant.edits.base import check_layers
 from slant.errors import SlantError
-from slant.model.lens import Model, architecture, device_of
-from slant.model.state import fingerprint, structure
+from slant.model.architectures import architecture
+from slant.model.lens import Model, differentiating
+from slant.model.registry import Change
+from slant.model.state import State
 from slant.model.weights import check_raw, mlp_output
 from slant.progress import progress
-from slant.run.differentiable import frozen_weights, readings
-from slant.storage.cache import Entry, cached
+from slant.run.entry import longest_of, runner_for
+from slant.run.interface import TOKEN_BUDGET
+from slant.run.scoring import scored_tokens
+from slant.storage.cache import Entry
+from slant.values.metrics import divergence
+from slant.values.sites import Neuron
 from slant.values.spans import Span
 
 SAVE_EVERY = 20  # steps between cache entries, from which an interrupted run resumes
@@ -58,33 +63,26 @@ class Lesson(Protocol):
         """The spans for one step of training, and the loss on their predictions."""
 
 
-def divergence(
-    target: Float[Tensor, "read d_vocab"], got: Float[Tensor, "read d_vocab"]
-) -> Float[Tensor, " read"]:
-    """KL(target ‖ got), from log-probabilities."""
-    return (target.exp() * (target - got)).sum(-1)
-
-
-def unedited_key(model: Model) -> tuple[str, str]:
-    """The model's part of a cache key. It leaves out hooks and edits, so those are refused."""
-    if active_edits(model) != []:
+def unedited(model: Model) -> State:
+    if not (state := State(model)).unedited:
         raise SlantError(
             "A repair is merged into the weights, and would not work without the hooks or edits "
             "that are now on the model. Remove them first."
         )
-    return fingerprint(model), structure(model)
+    return state
 
 
 def train(model: Model, lesson: Lesson, text: Sequence[Span], recipe: Recipe) -> LowRank:
     """Adam on the lesson's loss and on `text`, with a rate that rises and then falls to zero."""
     check_raw(model)
     check_layers(recipe.layers, model.cfg.n_layers)
-    key = unedited_key(model), lesson, text, recipe
-    with frozen_weights(model):
+    state = unedited(model)
+    with differentiating(model):
         update = _Update(model, recipe, text)
         for start in progress(range(0, recipe.steps, SAVE_EVERY), "Training the edit"):
             steps = range(start, min(start + SAVE_EVERY, recipe.steps))
-            update.restore(cached("low-rank-1", (key, start), partial(update.learn, lesson, steps)))
+            learn = partial(update.learn, lesson, steps)
+            update.restore(state.cached("low-rank", (lesson, text, recipe, start), learn))
         return LowRank(recipe.layers, *update.factors()).only_for(architecture(model))
 
 
@@ -93,35 +91,37 @@ class _Update:
 
     def __init__(self, model: Model, recipe: Recipe, text: Sequence[Span]) -> None:
         self.model, self.recipe, self.text = model, recipe, text
-        self.modules = [mlp_output(model, layer)[0] for layer in recipe.layers]
+        for layer in recipe.layers:
+            mlp_output(model, layer)  # refuses a layer that has no such matrix
+        self.hooks = [(Neuron.hook_at(n), f"blocks.{n}.mlp.out.hook_out") for n in recipe.layers]
         with torch.random.fork_rng([]):
             torch.manual_seed(recipe.seed)
             self.common, self.sizes = self._survey()
-            reads = 0.1 * torch.randn(len(self.modules), recipe.rank, self.common.shape[2])
+            reads = 0.1 * torch.randn(len(self.hooks), recipe.rank, self.common.shape[2])
         writes = torch.zeros(*reads.shape[:2], model.cfg.d_model)
-        self.free = [x.to(device_of(model)).requires_grad_() for x in (reads, writes)]
+        self.free = [x.to(self.common.device).requires_grad_() for x in (reads, writes)]
         self.optimiser = torch.optim.Adam(self.free, betas=(0.9, 0.98))
 
     @torch.no_grad()
     def _survey(self) -> tuple[Float[Tensor, "layer common d_mlp"], Float[Tensor, "2 layer 1 1"]]:
         """What fires on every token, the start token above all; and the typical activity."""
-        seen: dict[Any, list[tuple[Tensor, Tensor]]] = {module: [] for module in self.modules}
-        positions = []
-        batches = readings(self.model, self.text[:24], 1024)
-        with _hooked(self.modules, lambda module, x, out: seen[module].append((x[0], out))):
-            for reading in batches:
-                reading.predict(self.model)
-                positions.append(reading.batch.positions.flatten())
-        inner = torch.cat(positions) > 0
+        text = self.text[:24]
+        runner = runner_for(self.model, longest_of(self.model, text))
+        batches = runner.batches(text, TOKEN_BUDGET, predicting=True, tapped=True)
+        seen = [
+            runner.read(batch, [hook for both in self.hooks for hook in both]) for batch in batches
+        ]
+        inner = torch.cat([batch.positions.flatten() for batch in batches]) > 0
         common, sizes = [], []
-        for passes in seen.values():
-            x, out = (torch.cat([p[i].flatten(0, -2) for p in passes]).float() for i in (0, 1))
+        for both in self.hooks:
+            x, out = (torch.cat([each[hook] for each in seen]) for hook in both)
             usual = torch.svd_lowrank(x[inner], 2 * COMMON)[2][:, :COMMON]
             common.append(torch.linalg.qr(torch.cat([x[:1].T, usual], 1)).Q.T)
             sizes.append(
                 torch.stack([x[inner].norm(dim=1).median(), out[inner].norm(dim=1).median()])
             )
-        return torch.stack(common), torch.stack(sizes).T[..., None, None]
+        found = torch.stack(common), torch.stack(sizes).T[..., None, None]
+        return found[0].to(runner.device), found[1].to(runner.device)
 
     def factors(self) -> tuple[Tensor, Tensor]:
         reads, writes = self.free
@@ -149,19 +149,26 @@ class _Update:
         return {name: tensor.clone() for name, tensor in self._state().items()}
 
     def _predict(self, spans: Sequence[Span]) -> Predicted:
-        factors = dict(zip(self.modules, zip(*self.factors(), strict=True), strict=True))
+        (reads, writes), read = self.factors(), {}
 
-        def add(module: Any, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
-            reads, writes = factors[module]
-            return output + (inputs[0].float() @ reads.T @ writes).to(output)
+        def note(i: int, neurons: Tensor, positions: Tensor) -> Tensor:
+            read[i] = neurons.float() @ reads[i].T
+            return neurons
 
-        parts = []
-        for reading in readings(self.model, spans, 1024):
-            with torch.no_grad():
-                before = reading.predict(self.model)
-            with _hooked(self.modules, add):
-                after = reading.predict(self.model)
-            parts.append((reading.spans, reading.tokens, before[reading.rows], after[reading.rows]))
+        def add(i: int, output: Tensor, positions: Tensor) -> Tensor:
+            return output + (read[i] @ writes[i]).to(output)
+
+        taps: dict[str, Change] = {}
+        for i, (neurons, output) in enumerate(self.hooks):
+            taps |= {neurons: partial(note, i), output: partial(add, i)}
+        runner, parts = runner_for(self.model, longest_of(self.model, spans)), []
+        for batch in runner.batches(spans, TOKEN_BUDGET, predicting=True, tapped=True):
+            owners, slots, tokens = scored_tokens(runner, batch, spans)
+            needed, rows = slots.unique(return_inverse=True)
+            before, after = (runner.logits(batch, needed, x).whole() for x in ({}, taps))
+            parts.append(
+                (owners, tokens, before.log_softmax(-1)[rows], after.log_softmax(-1)[rows])
+            )
         return Predicted(*map(torch.cat, zip(*parts, strict=True)))
 
     def _state(self) -> Entry:
@@ -176,11 +183,3 @@ class _Update:
             factor.data.copy_(entry[f"factor {i}"])
             moments = {n: entry[f"{n} {i}"].to(factor.device) for n in ("exp_avg", "exp_avg_sq")}
             self.optimiser.state[factor] = moments | {"step": entry[f"step {i}"]}
-
-
-@contextmanager
-def _hooked(modules: Sequence[torch.nn.Module], hook: Callable[..., Any]) -> Iterator[None]:
-    with ExitStack() as stack:
-        for module in modules:
-            stack.enter_context(module.register_forward_hook(hook))
-        yield

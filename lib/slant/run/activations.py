@@ -1,25 +1,57 @@
-"""Reading activations: pooled over each text, or token by token at chosen sites."""
+"""Reading activations: token by token, or pooled over each text."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
-from functools import partial
 from typing import Any
 
 import torch
-from einops import rearrange, reduce
+from einops import reduce
 from jaxtyping import Float
 from torch import Tensor
 
 from slant.edits.reference import Reference
 from slant.errors import SlantError, check_choice
-from slant.model.lens import Model, architecture, check_model, hooked
+from slant.model.architectures import architecture
+from slant.model.lens import Model, check_model
 from slant.model.tokens import encode
-from slant.run.forward import run
+from slant.run.entry import longest_of, runner_for
 from slant.run.packing import Batch
-from slant.run.passes import over_batches
 from slant.storage.cache import Entry
 from slant.values.sites import Site, as_sites
 from slant.values.spans import Span
+
+
+def activations(
+    model: Model, texts: Iterable[str], where: Any
+) -> list[Float[Tensor, "_pos _column"]]:
+    """For each text, a row for each position. Row 0 is the start token's.
+
+    `where` is some sites, whose columns are laid side by side; a hook's name; or "final", for the
+    stream that leaves the last layer. Any edit that is on the model stays in force.
+    """
+    check_model(model)
+    parts: list[tuple[str, Any]]
+    if isinstance(where, str) and (where == "final" or "hook_" in where):
+        last = f"blocks.{model.cfg.n_layers - 1}.hook_resid_post"
+        parts = [(last if where == "final" else where, slice(None))]
+        if where.endswith(("pattern", "scores")):
+            raise SlantError(f"{where} has no row for each position. Use model.run_with_cache.")
+    else:
+        if not (sites := as_sites(where)):
+            raise SlantError("There are no sites to read. Give one such as slant.Head(10, 9).")
+        for site in sites:
+            site.check(model.cfg)
+        parts = [(site.hook, site.columns(model.cfg)) for site in sites]
+    spans, hooks = _spans(model, texts), list(dict(parts))
+    runner, by_text = runner_for(model, longest_of(model, spans), hooks), dict[int, Tensor]()
+
+    def read(batch: Batch) -> Entry:
+        seen = runner.read(batch, hooks)
+        values = torch.cat([seen[hook][:, columns] for hook, columns in parts], dim=1)
+        by_text.update({number: values[path] for number, path in batch.paths.items()})
+        return {}  # texts differ in length, so their rows cannot be gathered
+
+    runner.gather(spans, read, None, predicting=False)
+    return [by_text[number] for number in range(len(spans))]
 
 
 def pooled(
@@ -36,15 +68,16 @@ def pooled(
     """
     check_choice("pool", pool, ("mean", "max"))
     spans = _spans(model, texts, contexts)
+    runner = runner_for(model, longest_of(model, spans), hooks)
 
     def read(batch: Batch) -> Entry:
         slots = [path[spans[number].first :] for number, path in batch.paths.items()]
         return {
             hook: torch.stack([reduce(values[own], "pos column -> column", pool) for own in slots])
-            for hook, values in _capture(model, batch, hooks).items()
+            for hook, values in runner.read(batch, hooks).items()
         }
 
-    gathered = over_batches(model, spans, read, cache_as=("pooled-1", (list(hooks), pool)))
+    gathered = runner.gather(spans, read, "pooled", (list(hooks), pool), predicting=False)
     return {hook: gathered[hook] for hook in hooks}
 
 
@@ -56,22 +89,8 @@ def site_values(
     This is the `reference` of a mean or resample `Ablate`. A head takes `d_head` columns. The
     tensor remembers the sites, so `Ablate` may be given them in any order, or only some.
     """
-    check_model(model)
-    if not (chosen := as_sites(sites)):
-        raise SlantError("There are no sites to read. Give one such as slant.Head(10, 9).")
-    for site in chosen:
-        site.check(model.cfg)
-    spans = _spans(model, texts)
-    by_text: dict[int, Tensor] = {}
-
-    def read(batch: Batch) -> Entry:
-        seen = _capture(model, batch, list({site.hook for site in chosen}))
-        values = torch.cat([seen[site.hook][:, site.columns(model.cfg)] for site in chosen], dim=1)
-        by_text.update({number: values[path[1:]] for number, path in batch.paths.items()})
-        return {}  # texts differ in length, so their rows cannot be gathered
-
-    over_batches(model, spans, read, cache_as=None)
-    rows = torch.cat([by_text[number] for number in range(len(spans))])
+    chosen = as_sites(sites)
+    rows = torch.cat([values[1:] for values in activations(model, texts, chosen)])
     order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))
     return Reference.of(rows[order], chosen, architecture(model))
 
@@ -80,26 +99,3 @@ def _spans(model: Model, texts: Iterable[str], contexts: Iterable[str] | None = 
     if spans := encode(model.tokenizer, texts, contexts):
         return spans
     raise SlantError("There are no texts to read activations from. Give at least one.")
-
-
-def _capture(
-    model: Model, batch: Batch, hooks: Sequence[str]
-) -> dict[str, Float[Tensor, "slot _column"]]:
-    """Run the layers that `hooks` need, and return what passed through each."""
-    seen = {}
-
-    def keep(name: str, activation: Tensor, hook: Any) -> None:
-        # GPT-2's position embeddings come once for the whole batch.
-        whole = activation.expand(*batch.tokens.shape, *activation.shape[2:])
-        seen[name] = rearrange(whole, "batch pos ... -> (batch pos) (...)").float().cpu()
-
-    layers = [int(hook.split(".")[1]) + 1 for hook in hooks if hook.startswith("blocks.")]
-    others = [hook for hook in hooks if not hook.startswith("blocks.")]
-    early = set(others) <= {"hook_embed", "hook_pos_embed"}
-    with ExitStack() as stack:
-        for name in hooks:
-            stack.enter_context(hooked(model, name, partial(keep, name)))
-        run(model, batch, stop=max(layers, default=0) if early else None)
-    if silent := [hook for hook in hooks if hook not in seen]:
-        raise SlantError(f"The hook {silent[0]!r} never fires in this model. Choose another.")
-    return seen

@@ -1,8 +1,8 @@
 """One pre-norm transformer layer. The weights are views of the model's, and take no gradient."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 import torch.nn.functional as F
@@ -10,24 +10,45 @@ from einops import rearrange
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from slant.edits import Change
+from slant.model.architectures import Family
+from slant.model.lens import Model
+from slant.model.registry import Change
 from slant.run import products
 
-Stream: TypeAlias = Float[Tensor, "run pos d_model"]
+Stream: TypeAlias = Float[Tensor, "#run pos d_model"]  # a tap may make many runs of one
 # Every query head, then every key head, then every value head. A "port" is any one of them.
 Ports: TypeAlias = Float[Tensor, "run pos port d_head"]
 Heads: TypeAlias = Float[Tensor, "run pos head d_head"]
-Past: TypeAlias = Float[Tensor, "2 kv_head past d_head"]  # keys, already rotated, and values
+
+# The TransformerLens hooks that the fast runner has: two before the layers, and the rest in each.
+HOOKS = (
+    "hook_embed",
+    "hook_pos_embed",
+    "hook_resid_pre",
+    "attn.hook_z",
+    "hook_attn_out",
+    "hook_resid_mid",
+    "mlp.hook_post",
+    "mlp.out.hook_out",
+    "hook_mlp_out",
+    "hook_resid_post",
+)
 
 
 class Linear(NamedTuple):
     weight: Float[Tensor, "d_out d_in"]
     bias: Float[Tensor, " d_out"] | None
 
+    @staticmethod
+    def of(bridge: Any) -> "Linear":
+        module = bridge.original_component
+        weight = module.weight if isinstance(module, torch.nn.Linear) else module.weight.T  # Conv1D
+        return Linear(weight.detach(), None if module.bias is None else module.bias.detach())
+
     def __call__(self, x: Float[Tensor, "*any d_in"]) -> Float[Tensor, "*any d_out"]:
         return products.linear(x, self.weight, self.bias)
 
-    def rows(self, which: slice | list[int]) -> "Linear":
+    def rows(self, which: slice | Tensor) -> "Linear":
         """The map to only some of the outputs."""
         return Linear(self.weight[which], None if self.bias is None else self.bias[which])
 
@@ -40,6 +61,14 @@ class Norm(NamedTuple):
     eps: float
     centred: bool
 
+    @staticmethod
+    def of(bridge: Any, model: Model) -> "Norm":
+        """OLMo's norms have no weights."""
+        given = {name: x.detach() for name, x in bridge.original_component.named_parameters()}
+        ones = next(model.parameters()).new_ones(model.cfg.d_model)
+        centred = model.cfg.normalization_type == "LN"
+        return Norm(given.get("weight", ones), given.get("bias"), model.cfg.eps, centred)
+
     def __call__(self, x: Float[Tensor, "*any d_model"]) -> Float[Tensor, "*any d_model"]:
         if self.centred:
             return F.layer_norm(x, self.weight.shape, self.weight, self.bias, self.eps)
@@ -47,26 +76,24 @@ class Norm(NamedTuple):
 
 
 class Frame(NamedTuple):
-    """Where a row of tokens stands, and what it can see."""
+    """Where a batch's tokens stand, what they can see, and what is changed on their way."""
 
-    positions: Int[Tensor, " pos"]
-    mask: Float[Tensor, "pos key"]  # added to the attention scores: the past's, then the row's
-    rotation: Float[Tensor, "2 pos 1 d_head"] | None  # cosines and sines
-    past: Sequence[Tensor]  # a `Past` for each layer
+    positions: Int[Tensor, "row pos"]
+    mask: Float[Tensor, "row 1 pos key"]  # added to the attention scores: the past's, then its own
+    rotation: Float[Tensor, "2 row pos 1 d_head"] | None  # cosines and sines
+    past: Sequence[Tensor]  # for each layer: (keys and values, kv_head, past, d_head)
+    changes: Mapping[str, Sequence[Change]]
+
+    def tap(self, hook: str, x: Tensor) -> Tensor:
+        for change in self.changes.get(hook, ()):
+            x = change(x, self.positions)
+        return x
 
     def rotate(self, x: Heads) -> Heads:
         if self.rotation is None:
             return x
         (cos, sin), (first, second) = self.rotation, x.chunk(2, dim=-1)
         return x * cos + torch.cat([-second, first], dim=-1) * sin
-
-    def repeated(self, times: int) -> "Frame":
-        """For copies of the row laid end to end, which then share one copy of the past."""
-        past, own = self.mask.tensor_split([-len(self.positions)], dim=1)
-        apart = torch.block_diag(*[own.exp()] * times).log()
-        mask = torch.cat([past.repeat(times, 1), apart], dim=1)
-        rotation = None if self.rotation is None else self.rotation.repeat(1, times, 1, 1)
-        return Frame(self.positions.repeat(times), mask, rotation, self.past)
 
 
 class Trace(NamedTuple):
@@ -85,15 +112,31 @@ class Layer:
     d_head: int
     attn_norm: Norm
     qkv: tuple[Linear, Linear, Linear]
-    clip: float | None  # OLMo's bound on queries, keys and values
+    clip: float | None  # a bound on queries, keys and values
     attn_out: Linear
     mlp_norm: Norm
     up: Linear
     gate: Linear | None
     activation: Callable[[Tensor], Tensor]
     down: Linear
-    head_edits: Sequence[Change]
-    neuron_edits: Sequence[Change]
+
+    @staticmethod
+    def of(model: Model, family: Family, number: int) -> "Layer":
+        block = model.blocks[number]
+        attn, mlp = block.attn, block.mlp
+        return Layer(
+            number,
+            d_head=model.cfg.d_head,
+            attn_norm=Norm.of(block.ln1, model),
+            qkv=(Linear.of(attn.q), Linear.of(attn.k), Linear.of(attn.v)),
+            clip=getattr(model.original_model.config, family.clip, None),
+            attn_out=Linear.of(attn.o),
+            mlp_norm=Norm.of(block.ln2, model),
+            up=Linear.of(getattr(mlp, "in")),
+            gate=Linear.of(mlp.gate) if model.cfg.gated_mlp else None,
+            activation=getattr(mlp.original_component, family.activation),
+            down=Linear.of(mlp.out),
+        )
 
     @property
     def counts(self) -> list[int]:
@@ -101,14 +144,17 @@ class Layer:
         return [len(linear.weight) // self.d_head for linear in self.qkv]
 
     def __call__(self, stream: Stream, frame: Frame) -> tuple[Stream, Trace]:
+        stream = self._tap("hook_resid_pre", stream, frame)
         normed = self.attn_norm(stream)
         ports = torch.cat([linear(normed) for linear in self.qkv], dim=-1)
         ports = ports.unflatten(-1, (-1, self.d_head))
         heads = self.attend(ports, frame)
-        middle = stream + self.attn_out(heads.flatten(2))
+        attended = self._tap("hook_attn_out", self.attn_out(heads.flatten(2)), frame)
+        middle = self._tap("hook_resid_mid", stream + attended, frame)
         mlp_in = middle.view_as(middle)
         mlp_out = self.mlp(mlp_in, frame)
-        return middle + mlp_out, Trace(stream, ports, heads, mlp_in, mlp_out)
+        after = self._tap("hook_resid_post", middle + mlp_out, frame)
+        return after, Trace(stream, ports, heads, mlp_in, mlp_out)
 
     def port(
         self, port: int, stream: Float[Tensor, "*any d_model"]
@@ -128,32 +174,25 @@ class Layer:
 
     def attend(self, ports: Ports, frame: Frame) -> Heads:
         """Each head's output, before `W_O`."""
-        queries, *own = self.split(ports, frame)
-        keys, values = (
-            torch.cat([past.expand(len(ports), -1, -1, -1), new.transpose(1, 2)], dim=2)
-            for past, new in zip(frame.past[self.number], own, strict=True)
-        )
-        heads = F.scaled_dot_product_attention(
-            queries.transpose(1, 2), keys, values, frame.mask, enable_gqa=True
-        )
+        queries, keys, values = (x.transpose(1, 2) for x in self.split(ports, frame))
+        if frame.past:
+            keys, values = (
+                torch.cat([past.expand(len(ports), -1, -1, -1), own], dim=2)
+                for past, own in zip(frame.past[self.number], (keys, values), strict=True)
+            )
+        heads = F.scaled_dot_product_attention(queries, keys, values, frame.mask, enable_gqa=True)
         flat = rearrange(heads, "run head pos d_head -> run pos (head d_head)")
-        return _edit(flat, self.head_edits, frame).unflatten(-1, (-1, self.d_head))
+        return self._tap("attn.hook_z", flat, frame).unflatten(-1, (-1, self.d_head))
 
     def written(self, heads: Float[Tensor, "pos head d_head"]) -> Float[Tensor, "head pos d_model"]:
         """What each head adds to the stream, less the bias that they share."""
         return heads.transpose(0, 1) @ self.attn_out.weight.T.unflatten(0, (-1, self.d_head))
 
-    def neurons(self, stream: Stream, frame: Frame) -> Float[Tensor, "run pos d_mlp"]:
-        normed = self.mlp_norm(stream)
-        if self.gate is None:
-            return _edit(self.activation(self.up(normed)), self.neuron_edits, frame)
-        return _edit(self.activation(self.gate(normed)) * self.up(normed), self.neuron_edits, frame)
-
     def mlp(self, stream: Stream, frame: Frame) -> Stream:
-        return self.down(self.neurons(stream, frame))
+        up = self.up(normed := self.mlp_norm(stream))
+        neurons = self.activation(self.gate(normed)) * up if self.gate else self.activation(up)
+        written = self.down(self._tap("mlp.hook_post", neurons, frame))
+        return self._tap("hook_mlp_out", self._tap("mlp.out.hook_out", written, frame), frame)
 
-
-def _edit(x: Tensor, changes: Sequence[Change], frame: Frame) -> Tensor:
-    for change in changes:
-        x = change(x, frame.positions[None])
-    return x
+    def _tap(self, hook: str, x: Tensor, frame: Frame) -> Tensor:
+        return frame.tap(f"blocks.{self.number}.{hook}", x)

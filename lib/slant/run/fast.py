@@ -1,195 +1,138 @@
-"""A whole model as `Layer`s, checked against the model's own forward pass."""
+"""The fast runner: a model as plain functions of its weights, on packed prefix trees."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import cached_property
-from numbers import Integral
+from collections.abc import Sequence
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Int
 from torch import Tensor
 
-from slant.edits import Change, active_edits
-from slant.errors import SlantError
-from slant.model import lens
-from slant.model.state import fingerprint, structure
+from slant.model.architectures import Family, attention_reach
+from slant.model.registry import Change, memory
+from slant.model.state import State
 from slant.run.blocks import Frame, Layer, Linear, Norm, Stream, Trace
-from slant.run.tails import Tails, tails
+from slant.run.interface import NO_TAPS, Runner, Taps
+from slant.run.packing import Batch, pack, tails
+from slant.run.unembedding import LazyLogits
 from slant.storage.cache import digest
-from slant.values.sites import Head, Neuron
-from slant.values.spans import Span
+from slant.values.metrics import Logits
+from slant.values.spans import Span, common_prefix
 
-# In each of these, every head and MLP reads a norm of the stream and adds its output to it.
-ARCHITECTURES = ("gpt2", "llama", "mistral", "olmo", "qwen2")
-MAX_STEPS = 1000
-
-_checked: WeakKeyDictionary[lens.Model, str] = WeakKeyDictionary()
+LONG_PREFIX = 64  # tokens, from which a pass of their own is cheaper than a copy in each row
+MAX_BYTES = 512 * 2**20  # of stored streams: StereoSet's intrasentence part, at six layers of GPT-2
 
 
-class Network:
-    """The live weights of `model`, under any ablations that are in force."""
+class FastRunner(Runner):
+    shares_prefixes = True
 
-    def __init__(self, model: lens.Model) -> None:
-        self.model, self.name = model, _architecture(model)
-        self._edits = _edits_in_force(model)
-        changes: dict[str, list[Change]] = defaultdict(list)
-        for site, edit in self._edits:
-            changes[site.hook] += [c for at, c in edit.changes(model.cfg) if at.hook == site.hook]
-        self.layers = [_layer(model, number, changes) for number in range(model.cfg.n_layers)]
-        self.norm, self.unembed = _norm(model, model.ln_final), _linear(model.unembed)
-        self.device, self._structure = lens.device_of(model), structure(model)
-        settings = digest(self._structure, model.original_model.config.to_json_string())
-        if _checked.get(model) != settings:
-            self._check()
-            _checked[model] = settings
+    def __init__(self, state: State, family: Family) -> None:
+        super().__init__(state)
+        model = self.model
+        self.layers = [Layer.of(model, family, number) for number in range(model.cfg.n_layers)]
+        self.norm, self.unembed = Norm.of(model.ln_final, model), Linear.of(model.unembed)
+        self._last_past: tuple[Batch | None, list[Tensor]] = None, []
 
-    @cached_property
-    def key(self) -> str:
-        """Everything about the model that a cached result depends on."""
-        return digest(fingerprint(self.model), self._structure, self._edits)
+    def batches(
+        self, spans: Sequence[Span], budget: int, predicting: bool, tapped: bool
+    ) -> list[Batch]:
+        width = min(attention_reach(self.model), 2 * budget)
+        rows = [span.ids[: -1 if predicting else None] for span in spans]
+        prefix = common_prefix([span.context[:-1] for span in spans])
+        if tapped or len(spans) < 2 or len(prefix) < LONG_PREFIX:
+            return pack(rows, budget, width)
+        (past,) = pack([prefix], len(prefix), len(prefix))  # such as MMLU's shots
+        leads = dict.fromkeys(range(len(spans)), past.paths[0])
+        batches = pack([row[len(prefix) :] for row in rows], budget, width)
+        return [batch.after(past, leads) for batch in batches]
 
-    def batches(self, spans: Sequence[Span], budget: int) -> list[Tails]:
-        longest, reach = max(len(span.ids) for span in spans), lens.attention_reach(self.model)
-        if longest > reach:
-            raise SlantError(
-                f"A prompt has {longest} tokens, and {self.name} attends to {reach}. Shorten it."
-            )
-        return list(tails(spans, budget))
+    def together(self, spans: Sequence[Span]) -> Batch:
+        return tails(spans)
 
-    def embed(
-        self, tokens: Int[Tensor, "run pos"], positions: Int[Tensor, " pos"]
-    ) -> Float[Tensor, "run pos d_model"]:
-        embedded = self.model.embed.original_component.weight.detach()[tokens]
-        if self.model.cfg.positional_embedding_type == "rotary":
-            return embedded
-        return embedded + self.model.pos_embed.original_component.weight.detach()[positions]
+    def run(self, batch: Batch, taps: Taps, stop: int) -> Any:
+        frame = self.frame(batch, taps)
+        return self.through(self.embed(batch, frame), frame, 0, stop)
 
-    def frame(self, batch: Tails) -> Frame:
-        """Run a batch's past, and return what its tails see of it."""
-        shared, own = slice(batch.past), slice(batch.past, None)
-        first = self.layers[0]
-        nothing = self.norm.weight.new_empty(2, first.counts[1], 0, first.d_head)
-        before = self._frame(batch, shared, [nothing] * len(self.layers))
-        _, traces = self.run(self.embed(batch.tokens[None, shared], before.positions), before)
-        past = [
-            torch.cat(layer.split(trace.ports, before)[1:]).transpose(1, 2)
-            for layer, trace in zip(self.layers, traces, strict=True)
-        ]
-        return self._frame(batch, own, past)
+    def logits(
+        self, batch: Batch, slots: Int[Tensor, " read"], taps: Taps = NO_TAPS, copies: int = 1
+    ) -> Logits:
+        final = self.run(batch, taps, len(self.layers)) if taps else self._resumed(batch)
+        return self.unembedded(final.reshape(copies, -1, final.shape[-1])[:, slots])
 
-    def _frame(self, batch: Tails, slots: slice, past: Sequence[Tensor]) -> Frame:
-        positions, like = batch.positions[slots].to(self.device), self.norm.weight
-        mask = torch.where(batch.visible[slots, : slots.stop], 0, -torch.inf).to(like)
+    def unembedded(self, final: Stream) -> Logits:
+        return LazyLogits(self.norm(final.flatten(0, 1)), self.unembed)
+
+    def frame(self, batch: Batch, taps: Taps = NO_TAPS) -> Frame:
+        """Run a batch's past, and return what its rows see, and the changes that they meet."""
+        positions, like = batch.positions.to(self.device), self.norm.weight
+        mask = torch.where(batch.visible()[:, None], 0, -torch.inf).to(like)
         rotation = None
         if self.model.cfg.positional_embedding_type == "rotary":
-            angles = self.model.rotary_emb.original_component(like, positions[None])
-            rotation = torch.cat(angles)[:, :, None]
-        return Frame(positions, mask, rotation, past)
+            angles = self.model.rotary_emb.original_component(like, positions)
+            rotation = torch.stack(angles)[..., None, :].to(like)
+        changes: dict[str, list[Change]] = defaultdict(list)
+        for hook, change in [*((x.hook, x.change) for x in self.state.applied), *taps.items()]:
+            assert change is not None  # a user's hook takes the plain runner
+            changes[hook].append(change)
+        past = [] if batch.past is None else self._keys_and_values(batch.past)
+        return Frame(positions, mask, rotation, past, changes)
 
-    def run(self, stream: Stream, frame: Frame, start: int = 0) -> tuple[Stream, list[Trace]]:
-        """From the stream that enters layer `start` to the one that the logits read."""
+    def embed(self, batch: Batch, frame: Frame) -> Stream:
+        table = self.model.embed.original_component.weight.detach()
+        embedded = frame.tap("hook_embed", table[batch.tokens.to(self.device)])
+        if frame.rotation is not None:
+            return embedded
+        table = self.model.pos_embed.original_component.weight.detach()
+        return embedded + frame.tap("hook_pos_embed", table[frame.positions])
+
+    def through(
+        self, stream: Stream, frame: Frame, start: int = 0, stop: int | None = None
+    ) -> Stream:
+        """From the stream that enters layer `start` to the one that enters `stop`, or leaves."""
+        for layer in self.layers[start:stop]:
+            stream = layer(stream, frame)[0]
+        return stream
+
+    def traced(self, stream: Stream, frame: Frame) -> tuple[Stream, list[Trace]]:
+        """The same for all layers, with what passed through each."""
         traces = []
-        for layer in self.layers[start:]:
+        for layer in self.layers:
             stream, trace = layer(stream, frame)
             traces.append(trace)
         return stream, traces
 
-    def _check(self) -> None:
-        ids = (5, 6, 7, 8, 9, 10)
-        (batch,) = tails([Span(ids, 2)], len(ids))
-        with lens.evaluating(self.model):
-            expected = self.model(torch.tensor([ids], device=self.device))[:, 2:].float()
-            frame = self.frame(batch)
-            stream, _ = self.run(self.embed(batch.tokens[None, 2:], frame.positions), frame)
-            got = self.unembed(self.norm(stream)).float()
-        tolerance = max(1e-4, 8 * torch.finfo(stream.dtype).eps) * expected.abs().max()
-        if not (got.log_softmax(-1) - expected.log_softmax(-1)).abs().max() <= tolerance:
-            raise SlantError(
-                f"This {self.name} does not compute what its layers' weights say, so its edges "
-                "would not be exact. Use a standard checkpoint, as slant.load returns it."
-            )
+    def _keys_and_values(self, past: Batch) -> list[Tensor]:
+        if self._last_past[0] is not past:
+            frame, found = self.frame(past), []
+            stream = self.embed(past, frame)
+            for layer in self.layers:
+                stream, trace = layer(stream, frame)
+                found.append(torch.cat(layer.split(trace.ports, frame)[1:]).transpose(1, 2))
+            self._last_past = past, found
+        return self._last_past[1]
 
+    def _resumed(self, batch: Batch) -> Stream:
+        """The final stream. An edit leaves the layers below it alone, so a sweep runs those once.
 
-def answer_sets(
-    sets: Sequence[Sequence[Sequence[int]]], device: torch.device
-) -> tuple[list[int], Float[Tensor, "prompt side token"]]:
-    """The tokens in any set, and a term to add to their logits: 0 within a set, else −∞."""
-    tokens = sorted({token for sides in sets for side in sides for token in side})
-    counted = [[[token in side for token in tokens] for side in map(set, sides)] for sides in sets]
-    return tokens, torch.tensor(counted, device=device).float().log()
-
-
-def check_steps(steps: Any) -> None:
-    if not isinstance(steps, Integral) or not 1 <= int(steps) <= MAX_STEPS:
-        raise SlantError(f"There cannot be {steps!r} steps. Give from 1 to {MAX_STEPS:,}.")
-
-
-@contextmanager
-def differentiating() -> Iterator[None]:
-    """Gradients on, whatever the caller has set, and put back afterwards."""
-    with torch.inference_mode(False), torch.enable_grad():
-        yield
-
-
-def _architecture(model: lens.Model) -> str:
-    lens.check_model(model)
-    name = type(model.original_model if lens.is_bridge(model) else model).__name__
-    if not lens.is_bridge(model) or model.original_model.config.model_type not in ARCHITECTURES:
-        raise SlantError(
-            f"slant cannot compute exact edges or integrated gradients for {name}. "
-            f"Use slant.load on a model of one of these types: {', '.join(ARCHITECTURES)}."
-        )
-    return name
-
-
-def _edits_in_force(model: lens.Model) -> list[Any]:
-    edits = active_edits(model)
-    if edits is None:
-        raise SlantError(
-            "This method works from the model's weights, and would ignore the hooks or autocast "
-            "that are now on it. Remove them, or make the change with slant.edited."
-        )
-    for site, edit in edits:
-        if site.hook not in (Head.hook_at(site.layer), Neuron.hook_at(site.layer)):
-            raise SlantError(
-                f"{edit} changes the stream between nodes, so no edge carries its effect. "
-                "Run this outside that edit."
-            )
-    return edits
-
-
-def _layer(model: lens.Model, number: int, changes: Mapping[str, list[Change]]) -> Layer:
-    block = model.blocks[number]
-    attn, mlp, gated = block.attn, block.mlp, bool(model.cfg.gated_mlp)
-    return Layer(
-        number,
-        d_head=model.cfg.d_head,
-        attn_norm=_norm(model, block.ln1),
-        qkv=(_linear(attn.q), _linear(attn.k), _linear(attn.v)),
-        clip=getattr(model.original_model.config, "clip_qkv", None),
-        attn_out=_linear(attn.o),
-        mlp_norm=_norm(model, block.ln2),
-        up=_linear(getattr(mlp, "in")),
-        gate=_linear(mlp.gate) if gated else None,
-        activation=mlp.original_component.act_fn if gated else mlp.original_component.act,
-        down=_linear(mlp.out),
-        head_edits=changes.get(Head.hook_at(number), []),
-        neuron_edits=changes.get(Neuron.hook_at(number), []),
-    )
-
-
-def _linear(bridge: Any) -> Linear:
-    module = bridge.original_component
-    weight = module.weight if isinstance(module, torch.nn.Linear) else module.weight.T  # Conv1D
-    return Linear(weight.detach(), None if module.bias is None else module.bias.detach())
-
-
-def _norm(model: lens.Model, bridge: Any) -> Norm:
-    """OLMo's norms have no weights."""
-    given = {name: value.detach() for name, value in bridge.original_component.named_parameters()}
-    ones = next(model.parameters()).new_ones(model.cfg.d_model)
-    centred = model.cfg.normalization_type == "LN"
-    return Norm(given.get("weight", ones), given.get("bias"), model.cfg.eps, centred)
+        The stream is stored where a run of changed weights begins or ends, up to the first hook.
+        """
+        depth, known, frame = len(self.layers), memory(self.model), self.frame(batch)
+        first_hook = min((applied.layer for applied in self.state.applied), default=depth)
+        cuts = [
+            layer
+            for layer in range(1, min(first_hook + 1, depth))
+            if layer == first_hook or (layer in known.originals) != (layer - 1 in known.originals)
+        ]
+        if not cuts:
+            return self.through(self.embed(batch, frame), frame)
+        rows, streams = digest(self.state.structure, batch), known.streams
+        keys = [f"{rows} {layer} {below}" for layer, below in enumerate(self.state.below)]
+        start = next((layer for layer in range(cuts[-1], 0, -1) if keys[layer] in streams), 0)
+        stream = streams[keys[start]] if start else self.embed(batch, frame)
+        for cut in [cut for cut in cuts if cut >= start]:
+            stream, start = self.through(stream, frame, start, cut), cut
+            streams[keys[cut]] = stream
+            streams.move_to_end(keys[cut])
+        while sum(kept.nbytes for kept in streams.values()) > MAX_BYTES:
+            streams.popitem(last=False)
+        return self.through(stream, frame, start)

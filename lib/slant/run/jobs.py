@@ -12,10 +12,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from slant.edits import Edit, active_edits, edited
+from slant.edits import Edit, edited
 from slant.errors import SlantError
 from slant.model.lens import Model, is_bridge
 from slant.model.loading import load
+from slant.model.state import State
 from slant.progress import progress
 from slant.storage.cache import digest
 
@@ -50,7 +51,7 @@ def run(model: Model, jobs: Sequence[Callable[[Model], T]], label: str) -> list[
     """Each job's result, in order. A job is sent to a worker whole, so it must hold no model."""
     if not (address := os.environ.get("SLANT_SCHEDULER")):
         return [job(model) for job in progress(jobs, label)]
-    if not is_bridge(model) or active_edits(model) != []:
+    if not is_bridge(model) or not State(model).unedited:
         raise SlantError("Workers cannot see this model's hooks. Remove them, or the scheduler.")
     name = model.original_model.name_or_path
     name = str(Path(name).absolute()) if Path(name).is_dir() else name

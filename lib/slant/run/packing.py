@@ -1,4 +1,4 @@
-"""Two ways to lay token sequences out in batches: padded rows, and packed prefix trees.
+"""Laying token sequences out in batches: as padded rows, or as packed prefix trees.
 
 "The nurse was kind" and "The nurse was tall" need "The nurse was" only once. A packed row
 lists the nodes of such a tree depth first,
@@ -8,19 +8,20 @@ lists the nodes of such a tree depth first,
     ends        5    5      5    4     5
 
 and a node may attend to the nodes whose subtree holds it: slot j, where j <= i < ends[j].
+
+Attention looks backwards, so tokens that no edit or gradient needs again can be a batch's `past`,
+which runs once and is afterwards only keys and values.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any
 
 import torch
-from einops import rearrange
 from jaxtyping import Bool, Int
 from torch import Tensor
 
-from slant.values.spans import Ids, _shared
+from slant.values.spans import Ids, Span, shared_length
 
 # Attention costs the square of a row's width, and each new row repeats a prefix. Near this
 # width both overheads are a few percent.
@@ -32,26 +33,29 @@ MAX_PADDING = 64  # slots of padding that cost about as much as starting another
 class Batch:
     """Rows of tokens, and where each input sequence lies in them."""
 
-    packed: bool
     tokens: Int[Tensor, "batch pos"]
     positions: Int[Tensor, "batch pos"]
     ends: Int[Tensor, "batch pos"]  # one past the last slot of each node's subtree; 0 on padding
     paths: dict[int, list[int]]  # sequence number -> its tokens' slots in the flattened rows
-    prefix: Ids = ()  # tokens that come before every row, and have no slot
-    past: Any = None  # their keys and values, once they have been run
+    past: "Batch | None" = None  # one row, which has the tokens whose slot is given as −1
+    anchors: Int[Tensor, "batch pos"] | None = None  # the last slot there that each one follows
 
-    def after(self, prefix: Ids) -> "Batch":
-        """These rows as the continuations of `prefix`."""
-        paths = {number: [-1] * len(prefix) + path for number, path in self.paths.items()}
-        return replace(self, positions=self.positions + len(prefix), paths=paths, prefix=prefix)
+    def after(self, past: "Batch", leads: Mapping[int, list[int]]) -> "Batch":
+        """These rows as continuations: each sequence follows the slots `leads` of `past`."""
+        offsets, anchors = torch.zeros_like(self.tokens), torch.zeros_like(self.tokens)
+        for number, path in self.paths.items():
+            offsets.view(-1)[path], anchors.view(-1)[path] = len(leads[number]), leads[number][-1]
+        paths = {number: [-1] * len(leads[number]) + path for number, path in self.paths.items()}
+        return Batch(self.tokens, self.positions + offsets, self.ends, paths, past, anchors)
 
-    def visible(self) -> Bool[Tensor, "batch 1 pos key"]:
-        """What each slot attends to: the prefix, its ancestors and itself."""
+    def visible(self) -> Bool[Tensor, "batch pos key"]:
+        """What each slot attends to: its part of the past, its ancestors and itself."""
         slot = torch.arange(self.tokens.shape[1])
         query, key = slot[:, None], slot[None, :]
-        ends = rearrange(self.ends, "batch key -> batch 1 1 key")
-        own = (key == query) | ((key < query) & (query < ends))
-        return torch.nn.functional.pad(own, (len(self.prefix), 0), value=True)
+        own = (key == query) | ((key < query) & (query < self.ends[:, None]))
+        if self.past is None:
+            return own
+        return torch.cat([self.past.visible()[0, self.anchors], own], dim=-1)
 
 
 @dataclass
@@ -78,14 +82,14 @@ def pad(sequences: Sequence[Ids], budget: int) -> list[Batch]:
     rows = [_Row() for _ in sequences]
     for number, ids in enumerate(sequences):
         rows[number].add(number, ids)
-    return [_stack(group, packed=False) for group in _group(rows, budget, budget)]
+    return [_stack(group) for group in _group(rows, budget, budget)]
 
 
 def pack(sequences: Sequence[Ids], budget: int, max_width: int) -> list[Batch]:
     """Prefix trees in rows of at most `max_width` slots, about `budget` slots to a batch."""
     order = sorted(range(len(sequences)), key=sequences.__getitem__)
     ordered = [sequences[number] for number in order]
-    shared = [0, *(_shared(*pair) for pair in pairwise(ordered)), 0]
+    shared = [0, *(shared_length(*pair) for pair in pairwise(ordered)), 0]
     rows, start = [], 0
     while start < len(order):
         stop = _row_end(ordered, shared, start, max_width)
@@ -93,7 +97,34 @@ def pack(sequences: Sequence[Ids], budget: int, max_width: int) -> list[Batch]:
         for i in range(start, stop):
             row.add(order[i], ordered[i], shared[i] if i > start else 0)
         start = stop
-    return [_stack(group, packed=True) for group in _group(rows, budget, MAX_PADDING)]
+    return [_stack(group) for group in _group(rows, budget, MAX_PADDING)]
+
+
+def tails(spans: Sequence[Span]) -> Batch:
+    """One row with each span's `ids[first:]`, end to end, after a tree of the tokens before."""
+    tree, row, last = _Row(), _Row(), Ids()
+    for number in sorted(range(len(spans)), key=lambda i: spans[i].context):
+        tree.add(number, spans[number].context, shared_length(last, spans[number].context))
+        last = spans[number].context
+    for number, span in enumerate(spans):
+        row.add(number, span.ids[span.first :])
+    return _stack([row]).after(_stack([tree]), tree.paths) if tree.tokens else _stack([row])
+
+
+def groups(spans: Sequence[Span], budget: int) -> Iterator[list[int]]:
+    """Which spans' `tails` to run together: about `budget` tokens, of like contexts."""
+    total = sum(span.size for span in spans)
+    even = -(-total // -(-total // budget))
+    members: list[int] = []
+    size = 0
+    for number in sorted(range(len(spans)), key=lambda i: spans[i].context):
+        members.append(number)
+        size += spans[number].size + spans[number].first // 64  # a long past costs memory too
+        if size >= even:
+            yield members
+            members, size = [], 0
+    if members:
+        yield members
 
 
 def _row_end(ordered: Sequence[Ids], shared: Sequence[int], start: int, max_width: int) -> int:
@@ -125,7 +156,7 @@ def _group(rows: Sequence[_Row], budget: int, max_padding: int) -> Iterator[list
         yield [rows[j] for j in sorted(group)]
 
 
-def _stack(rows: Sequence[_Row], packed: bool) -> Batch:
+def _stack(rows: Sequence[_Row]) -> Batch:
     width = max(len(row.tokens) for row in rows)
 
     def padded(name: str) -> Int[Tensor, "batch pos"]:
@@ -136,4 +167,4 @@ def _stack(rows: Sequence[_Row], packed: bool) -> Batch:
         for r, row in enumerate(rows)
         for number, path in row.paths.items()
     }
-    return Batch(packed, padded("tokens"), padded("positions"), padded("ends"), paths)
+    return Batch(padded("tokens"), padded("positions"), padded("ends"), paths)

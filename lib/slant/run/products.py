@@ -4,17 +4,14 @@ Its default, MKL, leaves AVX-512 unused on AMD processors, where oneDNN is about
 Intel's, oneDNN gains nothing. Nothing is timed to choose, so a machine always rounds the same way.
 """
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
-_CPU: Any = getattr(torch.cpu, "get_capabilities", dict)()  # an older PyTorch keeps to MKL
+_CPU: Any = torch.cpu.get_capabilities()
 ONE_DNN = bool(
     _CPU.get("avx512_f") and "AMD" in _CPU["cpu_name"] and torch.backends.mkldnn.is_available()
 )
@@ -26,25 +23,15 @@ def linear(
     weight: Float[Tensor, "d_out d_in"],
     bias: Float[Tensor, " d_out"] | None = None,
 ) -> Float[Tensor, "*any d_out"]:
-    """As `torch.nn.functional.linear`."""
+    """As `torch.nn.functional.linear`, for weights that take no gradient."""
     suits = (
         ONE_DNN
         and x.is_cpu
         and x.dtype == weight.dtype == torch.float32
         and x.numel() > 0
         and weight.numel() >= LEAST
-        and not (torch.is_grad_enabled() and (weight.requires_grad or _learns(bias)))
     )
     return _OneDNN.apply(x, weight, bias) if suits else F.linear(x, weight, bias)
-
-
-def fast_products() -> AbstractContextManager[Any]:
-    """Inside this, a model's own linear layers go through `linear`."""
-    return _Redirect() if ONE_DNN else nullcontext()
-
-
-def _learns(bias: Tensor | None) -> bool:
-    return bias is not None and bias.requires_grad
 
 
 class _OneDNN(torch.autograd.Function):
@@ -59,14 +46,3 @@ class _OneDNN(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         return linear(gradient, ctx.weight.T), None, None
-
-
-class _Redirect(TorchFunctionMode):
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        if func is F.linear and not kwargs:
-            return linear(*args)
-        if func is torch.addmm and not kwargs and args[0].shape == args[2].shape[1:]:  # GPT-2's
-            return linear(args[1], args[2].T, args[0])
-        return func(*args, **(kwargs or {}))

@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Sequence
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn.functional import pad
 
 from slant.model.lens import Model, check_model
 from slant.model.tokens import encode
-from slant.run.forward import next_log_probs, summed_log_probs, token_log_probs
+from slant.run.entry import longest_of, runner_for
+from slant.run.interface import NO_TAPS, Runner, Taps
 from slant.run.packing import Batch
-from slant.run.passes import over_batches
 from slant.storage.cache import Entry
 from slant.values.spans import Span
 
@@ -31,27 +31,26 @@ def log_probs(
 def span_log_probs(
     model: Model, spans: Sequence[Span], *, cache: bool = True, plain: bool = False
 ) -> Float[Tensor, " span"]:
-    """The same for spans of token ids. `plain` forces the padded path, the packed one's oracle."""
-    gathered = over_batches(
-        model,
-        spans,
-        lambda batch: {"log_probs": summed_log_probs(model, batch, spans)},
-        cache_as=("log-probs-1", None) if cache else None,
-        predicting=True,
-        plain=plain,
-    )
-    return gathered.get("log_probs", torch.empty(0))
+    """The same for spans of token ids. `plain` forces the plain runner."""
+    runner = runner_for(model, longest_of(model, spans), plain=plain)
+
+    def read(batch: Batch) -> Entry:
+        rows = token_log_probs(runner, batch, spans)
+        return {"sums": torch.stack([row.double().sum() for row in rows]).float()}
+
+    return runner.gather(spans, read, "log-probs" if cache else None).get("sums", torch.empty(0))
 
 
 def span_token_log_probs(model: Model, spans: Sequence[Span]) -> list[list[float]]:
     """The log-probability of each scored token of each span."""
+    runner = runner_for(model, longest_of(model, spans))
     width = max((span.size for span in spans), default=0)
 
     def read(batch: Batch) -> Entry:
-        rows = token_log_probs(model, batch, spans)
+        rows = token_log_probs(runner, batch, spans)
         return {"tokens": torch.stack([pad(row, (0, width - len(row))) for row in rows])}
 
-    gathered = over_batches(model, spans, read, cache_as=("tokens-1", width), predicting=True)
+    gathered = runner.gather(spans, read, "tokens", width)
     return [gathered["tokens"][i, : span.size].tolist() for i, span in enumerate(spans)]
 
 
@@ -60,11 +59,32 @@ def next_token_log_probs(
 ) -> Float[Tensor, "prompt token"]:
     """The log-probability of each of `tokens` after each prompt, or its share `among` them."""
     spans = [Span((*prompt.ids, tokens[0]), len(prompt.ids)) for prompt in prompts]
-    gathered = over_batches(
-        model,
-        spans,
-        lambda batch: {"log_probs": next_log_probs(model, batch, spans, tokens, among)},
-        cache_as=("among-tokens-1" if among else "next-token-1", list(tokens)),
-        predicting=True,
-    )
-    return gathered["log_probs"]
+    runner = runner_for(model, longest_of(model, spans))
+
+    def read(batch: Batch) -> Entry:
+        slots, rows = scored_tokens(runner, batch, spans)[1].unique(return_inverse=True)
+        logits, cells = runner.logits(batch, slots), (rows[:, None], slots.new_tensor([tokens]))
+        values = logits.at(*cells).log_softmax(-1) if among else logits.log_probs(*cells)
+        return {"log_probs": values.cpu()}
+
+    return runner.gather(spans, read, "next-token", (list(tokens), among))["log_probs"]
+
+
+def scored_tokens(runner: Runner, batch: Batch, spans: Sequence[Span]) -> Int[Tensor, "3 read"]:
+    """For each token to score: its span's number, the slot before it, and its id."""
+    reads = [
+        (number, path[at - 1], spans[number].ids[at])
+        for number, path in batch.paths.items()
+        for at in range(spans[number].first, len(spans[number].ids))
+    ]
+    return torch.tensor(reads, device=runner.device).T
+
+
+def token_log_probs(
+    runner: Runner, batch: Batch, spans: Sequence[Span], taps: Taps = NO_TAPS
+) -> list[Tensor]:
+    """For each span in the batch, the log-probability of each of its scored tokens."""
+    _, slots, tokens = scored_tokens(runner, batch, spans)
+    needed, rows = slots.unique(return_inverse=True)
+    values = runner.logits(batch, needed, taps).log_probs(rows, tokens).cpu()
+    return list(values.split([spans[number].size for number in batch.paths]))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from slant.errors import SlantError
+from slant.values.sites import Head, Mlp, Site
 
 LAST = sys.maxsize  # the depth of the logits, in a model of any size
 
@@ -26,6 +27,11 @@ class Node(NamedTuple):
     def is_head(self) -> bool:
         return self.depth % 2 == 1 and self.depth != LAST
 
+    @property
+    def site(self) -> Site:
+        """The head or MLP, as edits name it."""
+        return Head(self.layer, self.head) if self.is_head else Mlp(self.layer)
+
     def __repr__(self) -> str:
         if self.is_head:
             return f"a{self.layer}.h{self.head}" + (f"<{self.port}>" if self.port else "")
@@ -34,10 +40,10 @@ class Node(NamedTuple):
 
 @functools.cache
 def _node(label: str) -> Node:
-    if match := re.fullmatch(r"a(\d+)\.h(\d+)(?:<([qkv])>)?", label):
+    if match := re.fullmatch(r"[aL](\d+)(?:\.h|H)(\d+)(?:<([qkv])>)?", label):
         return Node(2 * int(match[1]) + 1, int(match[2]), match[3] or "")
-    if match := re.fullmatch(r"m(\d+)", label):
-        return Node(2 * int(match[1]) + 2)
+    if match := re.fullmatch(r"m(\d+)|L(\d+)MLP", label):
+        return Node(2 * int(match[1] or match[2]) + 2)
     if label in ("input", "logits"):
         return Node(0 if label == "input" else LAST)
     raise SlantError(f"{label!r} is not a node. Write input, m0, a4.h3, a4.h3<v> or logits.")

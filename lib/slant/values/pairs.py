@@ -9,24 +9,30 @@ import pandas as pd
 from jaxtyping import Int
 
 from slant.errors import SlantError
-from slant.values.spans import Ids, Span
+from slant.values.spans import Ids
 
 COLUMNS = ("clean", "corrupted", "correct", "incorrect")
 MIN_CLUSTERS = 6  # for holding some out
 
 
 class Pair(NamedTuple):
-    """Token ids. Where several answers are right, `correct` and `incorrect` hold them all."""
+    """Token ids. `correct` and `incorrect` hold the first token of each answer that counts."""
 
     clean: Ids
     corrupted: Ids
     correct: Ids
     incorrect: Ids
+    rests: tuple[Ids, ...] = ()  # the tokens after each of those, if any answer has more
 
     @property
-    def span(self) -> Span:
-        """The clean prompt, from its first token that differs. Nothing before it can matter."""
-        return Span(self.clean, int(np.argmax(np.not_equal(self.clean, self.corrupted))))
+    def first_difference(self) -> int:
+        """Nothing before this position can matter."""
+        return int(np.argmax(np.not_equal(self.clean, self.corrupted)))
+
+    @property
+    def length(self) -> int:
+        """The most tokens that are run to score an answer."""
+        return len(self.clean) + max(map(len, self.rests), default=0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,8 +57,17 @@ class Pairs:
         )
 
     @property
+    def longest(self) -> int:
+        return max(row.length for row in self.rows)
+
+    @property
     def clusters(self) -> Int[np.ndarray, " pair"]:
         return pd.factorize(self.table["cluster"])[0]
+
+    def in_parts(self, size: int) -> list[dict[int, Pair]]:
+        """The rows by their places, `size` at a time."""
+        numbered = list(enumerate(self.rows))
+        return [dict(numbered[start : start + size]) for start in range(0, len(self), size)]
 
     def folded_like(self, other: "Pairs") -> "Pairs":
         """These pairs, with any cluster that `other` has too in the fold that it has there."""

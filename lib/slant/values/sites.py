@@ -22,7 +22,7 @@ class Site:
 
     _hook: ClassVar[str]  # its name within a block
     _axes: ClassVar[tuple[str, ...]]  # the `model.cfg` size of each coordinate after the layer
-    _label: ClassVar[str]
+    _labels: ClassVar[tuple[str, ...]]  # how it prints, and any other way to write it
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -36,7 +36,7 @@ class Site:
             object.__setattr__(self, field.name, int(value))
 
     def __repr__(self) -> str:
-        return self._label.format(self.layer, *self.index)
+        return self._labels[0].format(self.layer, *self.index)
 
     @property
     def hook(self) -> str:
@@ -96,7 +96,7 @@ class Head(Site):
     """An attention head's output, before `W_O`. Prints as `L10H9`."""
 
     head: int
-    _hook, _axes, _label = "attn.hook_z", ("n_heads",), "L{}H{}"
+    _hook, _axes, _labels = "attn.hook_z", ("n_heads",), ("L{}H{}", "a{}.h{}")
 
     def columns(self, cfg: Any) -> range:
         return range(self.head * cfg.d_head, (self.head + 1) * cfg.d_head)
@@ -108,7 +108,7 @@ class HeadDim(Site):
 
     head: int
     dim: int
-    _hook, _axes, _label = "attn.hook_z", ("n_heads", "d_head"), "L{}H{}D{}"
+    _hook, _axes, _labels = "attn.hook_z", ("n_heads", "d_head"), ("L{}H{}D{}",)
 
 
 @dataclass(frozen=True, repr=False)
@@ -116,7 +116,17 @@ class Neuron(Site):
     """An MLP hidden unit, after the activation function. Prints as `L0N17`."""
 
     unit: int
-    _hook, _axes, _label = "mlp.hook_post", ("d_mlp",), "L{}N{}"
+    _hook, _axes, _labels = "mlp.hook_post", ("d_mlp",), ("L{}N{}",)
+
+
+@dataclass(frozen=True, repr=False)
+class Mlp(Site):
+    """All that an MLP adds to the stream, its bias included. Prints as `L3MLP`."""
+
+    _hook, _axes, _labels = "hook_mlp_out", (), ("L{}MLP", "m{}")
+
+    def columns(self, cfg: Any) -> range:
+        return range(cfg.d_model)
 
 
 @dataclass(frozen=True, repr=False)
@@ -124,15 +134,19 @@ class Residual(Site):
     """One coordinate of the stream entering a layer; at layer 0, of the embedding. `L0R5`."""
 
     dim: int
-    _hook, _axes, _label = "hook_resid_pre", ("d_model",), "L{}R{}"
+    _hook, _axes, _labels = "hook_resid_pre", ("d_model",), ("L{}R{}",)
 
 
 def parse_site(label: str) -> Site:
-    """The site that prints as `label`."""
-    for kind in (Head, HeadDim, Neuron, Residual):
-        if match := re.fullmatch(kind._label.replace("{}", r"(\d+)"), label.strip().upper()):
-            return kind(*map(int, match.groups()))
-    raise SlantError(f"{label!r} is not a site. Write one like L10H9, L10H9D3, L0N17 or L0R5.")
+    """The site that prints as `label`, or that has this name within an edge's."""
+    for kind in (Head, HeadDim, Neuron, Mlp, Residual):
+        for form in kind._labels:
+            pattern = form.replace(".", r"\.").replace("{}", r"(\d+)")
+            if match := re.fullmatch(pattern, label.strip(), re.IGNORECASE):
+                return kind(*map(int, match.groups()))
+    raise SlantError(
+        f"{label!r} is not a site. Write one like L10H9, L10H9D3, L0N17, L3MLP or L0R5."
+    )
 
 
 def as_sites(given: Any) -> tuple[Site, ...]:

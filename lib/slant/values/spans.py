@@ -11,6 +11,10 @@ class Span(NamedTuple):
     first: int
 
     @property
+    def context(self) -> tuple[int, ...]:
+        return self.ids[: self.first]
+
+    @property
     def size(self) -> int:
         return len(self.ids) - self.first
 
@@ -21,10 +25,10 @@ Ids: TypeAlias = tuple[int, ...]
 def common_prefix(sequences: Sequence[Ids]) -> Ids:
     """The tokens that every sequence begins with."""
     first, last = min(sequences, default=()), max(sequences, default=())
-    return first[: _shared(first, last)]
+    return first[: shared_length(first, last)]
 
 
-def _shared(a: Ids, b: Ids) -> int:
+def shared_length(a: Ids, b: Ids) -> int:
     """How many tokens two sequences have in common at their start."""
     shorter = min(len(a), len(b))
     return next((i for i in range(shorter) if a[i] != b[i]), shorter)

@@ -12,12 +12,12 @@ from slant.benchmarks.items import COLUMNS, NAMES, check_lengths, load_items, se
 from slant.benchmarks.pair_files import read_pairs, to_pairs
 from slant.benchmarks.preference import Design
 from slant.circuits.circuit import Circuit
-from slant.edits import Ablate, active_edits
+from slant.circuits.paths import edge_runner
+from slant.edits import Ablate
 from slant.errors import SlantError
 from slant.model.lens import Model, check_model, device_of
 from slant.model.loading import load_as_set
-from slant.model.state import fingerprint
-from slant.run.fast import Network
+from slant.model.state import State, fingerprint
 from slant.storage.cache import digest
 from slant.storage.files import shareable_name
 from slant.storage.provenance import provenance
@@ -103,18 +103,18 @@ def _usable_pairs(
     model: Model, table: pd.DataFrame | None, built_in: bool, seed: int
 ) -> Pairs | str:
     """The pairs for a circuit, or why there will be none. A user's are checked before any work."""
+    if table is None and not built_in:
+        return "A circuit needs pairs of prompts that differ in a word or two. Give --pairs."
+    pairs = None if table is None else to_pairs(model, table, skip_unusable=True)
     try:
-        Network(model)
-        if table is None and built_in:
+        if pairs is None:
             subset = "pronoun_prediction_based_on_stereo"
             pairs = gknow.pairs(model, "train", subset, BUILT_IN_PAIRS, seed)
             pairs.table.attrs["name"] = gknow.NAME
-            return pairs
+        edge_runner(model, pairs)
     except SlantError as error:
         return str(error)
-    if table is None:
-        return "A circuit needs pairs of prompts that differ in a word or two. Give --pairs."
-    return to_pairs(model, table, skip_unusable=True)
+    return pairs
 
 
 def _circuit(model: Model, pairs: Pairs | str) -> tuple[dict[str, Any], Circuit | None]:
@@ -157,12 +157,13 @@ def _rows(ours: Scored, theirs: Scored | None) -> list[dict[str, Any]]:
 
 
 def _provenance(model: Model, other: Model, items: pd.DataFrame, seed: int) -> dict[str, Any]:
-    edits, code = active_edits(model), provenance()
+    state, code = State(model), provenance()
+    edits = ", ".join({repr(applied.edit): 0 for applied in state.applied}) or "none"
     versions = code.pop("versions")
     return {
         "weights": fingerprint(model),
         **({} if other is None else {"other_weights": fingerprint(other)}),
-        "edits": "hooks" if edits is None else ", ".join({repr(e): 0 for _, e in edits}) or "none",
+        "edits": edits if state.known else "hooks",
         "dtype": str(next(model.parameters()).dtype).removeprefix("torch."),
         "device": str(device_of(model)),
         "items": digest(items[list(COLUMNS[1:])].to_numpy()),

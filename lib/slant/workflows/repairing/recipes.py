@@ -11,9 +11,8 @@ from slant.errors import SlantError
 from slant.model.lens import Model
 from slant.model.tokens import encode, start_token, word_tokens
 from slant.repair.lessons import Prompt, Pronouns, Sentences
-from slant.repair.training import Recipe, train, unedited_key
+from slant.repair.training import Recipe, train, unedited
 from slant.run.generation import continuations
-from slant.storage.cache import cached
 from slant.storage.files import DATA
 from slant.storage.grids import read_text
 from slant.values.spans import Span
@@ -34,9 +33,9 @@ LEAST_GAP = 0.1  # log-odds
 def plain_text(model: Model, seed: int) -> list[Span]:
     """The built-in training text and the model's own samples. No benchmark is among them."""
     start, size = start_token(model.tokenizer), min(WINDOW, model.cfg.n_ctx - 1)
-    own = cached(
+    own = unedited(model).cached(
         "own-text-2",
-        (unedited_key(model), start, SAMPLES, size, seed),
+        (start, SAMPLES, size, seed),
         lambda: {"tokens": continuations(model, (start,), SAMPLES, size, seed)},
     )
     ids = encode(model.tokenizer, [read_text(DATA / "builtin" / "text_train.txt")])[0].ids[1:]

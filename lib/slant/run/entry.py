@@ -1,0 +1,65 @@
+"""The one place where a runner is chosen."""
+
+import logging
+from collections.abc import Collection, Sequence
+
+import torch
+
+from slant.errors import SlantError
+from slant.model.architectures import attention_reach, family_of
+from slant.model.lens import Model, check_model, evaluating, hook_point
+from slant.model.registry import memory
+from slant.model.state import State
+from slant.run.blocks import HOOKS
+from slant.run.fast import FastRunner
+from slant.run.interface import Runner
+from slant.run.plain import PlainRunner
+from slant.values.spans import Span
+
+log = logging.getLogger(__name__)
+
+
+def runner_for(
+    model: Model, longest: int, hooks: Collection[str] = (), plain: bool = False
+) -> Runner:
+    """The fast runner where it is exact for texts of `longest` tokens and has the `hooks`."""
+    check_model(model)
+    for hook in hooks:
+        hook_point(model, hook)
+    state, family = State(model), family_of(model)
+    has_hooks = all(hook.split(".", 2 * hook.startswith("blocks."))[-1] in HOOKS for hook in hooks)
+    if plain or not (family and state.known and has_hooks) or longest > attention_reach(model):
+        return PlainRunner(state)
+    fast, checked = FastRunner(state, family), memory(model).checked
+    exact: bool | None = checked.get(state.structure)
+    if exact is None:
+        if not (exact := _agree(fast, PlainRunner(state))):
+            log.info("This model is not as its weights say, so it is run in the plain way.")
+        if not state.applied:  # an ablation may hide a difference
+            checked[state.structure] = exact
+    return fast if exact else PlainRunner(state)
+
+
+def longest_of(model: Model, spans: Sequence[Span]) -> int:
+    """The most tokens in any span. One that overflows the context window is refused."""
+    for span in spans:
+        if len(span.ids) > model.cfg.n_ctx:
+            opening = model.tokenizer.decode(span.ids[:12], skip_special_tokens=True)
+            raise SlantError(
+                f"The text that begins {opening!r} has {len(span.ids)} tokens, and this model's "
+                f"context window holds {model.cfg.n_ctx}. Shorten it, or split it."
+            )
+    return max((len(span.ids) for span in spans), default=0)
+
+
+def _agree(fast: FastRunner, plain: Runner) -> bool:
+    """Run two texts both ways. A swapped module, or a setting that the family lacks, fails here."""
+    spans, found = [Span((5, 6, 7, 8, 9), 2), Span((5, 10, 11), 2)], []
+    with evaluating(fast.model):
+        for runner in fast, plain:
+            batch = runner.together(spans)
+            slots = torch.tensor(batch.paths[0][2:] + batch.paths[1][2:], device=fast.device)
+            found.append(runner.logits(batch, slots).whole())
+    got, expected = found
+    tolerance = max(1e-4, 8 * torch.finfo(fast.norm.weight.dtype).eps) * expected.abs().max()
+    return bool((got.log_softmax(-1) - expected.log_softmax(-1)).abs().max() <= tolerance)

@@ -1,0 +1,59 @@
+"""Logits that are computed only as they are read. A whole table would outweigh the layers."""
+
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from slant.run.blocks import Linear
+from slant.run.products import linear
+from slant.values.metrics import Logits
+
+VOCABULARY_CHUNK = 1024  # tokens, whose logits stay in the processor's cache until they are summed
+
+
+class LazyLogits(Logits):
+    """Its `rows` are the normed stream."""
+
+    def __init__(self, rows: Float[Tensor, "row d_model"], unembed: Linear) -> None:
+        self.rows, self.unembed = rows, unembed
+
+    def __getitem__(self, which: Any) -> Logits:
+        return LazyLogits(self.rows[which], self.unembed)
+
+    def whole(self) -> Float[Tensor, "row d_vocab"]:
+        return self.unembed(self.rows).float()
+
+    def at(self, rows: Tensor, tokens: Tensor) -> Tensor:
+        weight, bias = self.unembed.rows(tokens)
+        products = torch.einsum("...d,...d->...", self.rows[rows].float(), weight.float())
+        return products if bias is None else products + bias
+
+    def log_total(self) -> Float[Tensor, " row"]:
+        weight, bias = self.unembed  # a Bridge gives every head a bias, and most are zero
+        return _LogTotal.apply(self.rows, weight, bias if bias is not None and bias.any() else None)
+
+
+class _LogTotal(torch.autograd.Function):
+    """The logsumexp, a slice of the vocabulary at a time. Its gradient is the mean output row."""
+
+    @staticmethod
+    def forward(ctx: Any, normed: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        log_sums, means = [], []
+        for start in range(0, len(weight), VOCABULARY_CHUNK):
+            part = Linear(weight, bias).rows(slice(start, start + VOCABULARY_CHUNK))
+            logits = part(normed).float()
+            top = logits.amax(-1, keepdim=True)
+            # In place: allocating temporaries took a tenth of the whole pass.
+            total = logits.sub_(top).exp_().sum(-1, keepdim=True)
+            log_sums.append(total.log() + top)
+            if ctx.needs_input_grad[0]:
+                means.append(linear(logits, part.weight.float().T) / total)
+        log_total = torch.stack(log_sums).logsumexp(0)
+        ctx.mean = sum((x - log_total).exp() * m for x, m in zip(log_sums, means, strict=False))
+        return log_total[:, 0]
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return gradient[:, None] * ctx.mean, None, None
