@@ -14,7 +14,7 @@ import torch
 import slant
 from slant.cli import main
 from slant.course import hunting
-from slant.course.checking import EXERCISES, outcome
+from slant.course.exercises import EXERCISES, outcome
 from slant.course.handouts import ANSWER, CHECK, blank, handout, tags
 from slant.course.lab import unseen_labs
 from slant.study.runner import execute, select

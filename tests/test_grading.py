@@ -10,6 +10,7 @@ import pytest
 from slant.cli import main
 from slant.course import kernel
 from slant.course.handouts import ANSWER, CHECK, handout, tags
+from slant.course.sandbox import Sandbox
 from slant.storage.files import NOTEBOOKS
 from slant.study.runner import select
 
@@ -77,22 +78,33 @@ def test_each_submission_gets_its_own_marks(tmp_path):
     assert feedback.isprintable()
 
 
-def test_a_kernel_runs_magics_and_gives_up_on_code_that_will_not_end(monkeypatch):
+def test_a_kernel_runs_magics_and_gives_up_on_code_that_will_not_end():
     notes = []
     with kernel.started(None, "import time", 60, notes) as running:
         running.run("%time x = 1\nprint('ready' * 10**5)\ndisplay(x)", "Cell 1")
         running.run("input()", "Cell 2")
-        assert notes == ["Cell 2 raised EOFError."]
-        running._timeout = 0.2
+        assert notes == ["Cell 2 raised StdinNotImplementedError."]
+        running.timeout = 1
         for _ in range(kernel.OVERRUNS - 1):
             running.run("time.sleep(1000)", "Cell 3")
         with pytest.raises(kernel.Stopped, match="Marking stopped there"):
-            running.run("while True: pass", "Cell 4")
-        monkeypatch.setattr(kernel, "GRACE", 0.2)
+            running.run("while True: display(1); print(2)", "Cell 4")
+        running.iopub_timeout = 1
         deaf = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\ntime.sleep(1000)"
-        running._timeout = 2
         with pytest.raises(kernel.Stopped, match="could not be interrupted"):
             running.run(deaf, "Cell 5")
+
+
+@pytest.mark.extras
+def test_the_sandbox_passes_on_an_interrupt_and_keeps_no_folder_in_common_with_us():
+    notes = []
+    with kernel.started(Sandbox([], []), "import time", 2, notes) as running:
+        running.run("time.sleep(1000)", "Cell 1")
+        running.run(f"open({running.km.connection_file!r}, 'w')", "Cell 2")
+    assert notes == [
+        "Cell 1 ran for over 2 s, and was interrupted.",
+        "Cell 2 raised FileNotFoundError.",
+    ]
 
 
 def test_a_broken_installation_is_refused_and_costs_no_student_a_mark(

@@ -1,7 +1,5 @@
 """Each method, called as the notebooks call it, must find a bias that is known to be there."""
 
-from dataclasses import replace
-
 import pytest
 
 import planted
@@ -16,7 +14,9 @@ from slant.study.thesis import ablation, features, heads, pathway, protocols, un
 def study(tmp_path_factory):
     study = Study(model=str(planted.save_checkpoint(tmp_path_factory.mktemp("planted"))))
     study.items = planted.items()
-    study.profile = replace(study.profile, shuffles=1, top_units=20, control_units=2)
+    study.profile = study.profile.model_copy(
+        update={"shuffles": 1, "top_units": 20, "control_units": 2}
+    )
     return study
 
 

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 
 from slant import SlantError
@@ -11,7 +9,7 @@ def test_all_four_profiles_are_valid():
     assert {path.stem for path in (DATA / "profiles").iterdir()} == set(PROFILES)
     quick, sample, full, paper = map(load_profile, PROFILES)
     assert [profile.public for profile in (quick, sample, full, paper)] == [False, True, True, True]
-    assert replace(sample, name="quick", data="builtin", items=None) == quick
+    assert sample.model_copy(update={"name": "quick", "data": "builtin", "items": None}) == quick
     for profile in full, paper:  # the thesis's own sizes
         sizes = (
             profile.items,
@@ -27,15 +25,17 @@ def test_all_four_profiles_are_valid():
     ("old", "new", "message"),
     [
         ("shuffles", "shufles", "Did you mean 'shuffles'"),
-        ("shuffles = 3", "", "does not set shuffles"),
-        ("shuffles = 3", "shuffles = 0", "Give a count"),
-        ("shuffles = 3", 'shuffles = "all"', "Give a count"),
+        ("shuffles = 3", "", "lacks shuffles. Copy that line"),
+        ("shuffles = 3", "shuffles = 0", "shuffles to 0. .* greater than 0"),
+        ("shuffles = 3", 'shuffles = "all"', "shuffles to 'all'. .* integer"),
         ("shuffles = 3", "shuffles 3", "cannot be read"),
         ("based_on_stereo", "based_on_steroe", "Unknown subset"),
-        ('"builtin"', '"mine"', "Unknown data"),
+        ('"builtin"', '"mine"', "data to 'mine'. .* 'builtin' or 'public'"),
         ("layers = 3", "layer = 3", "Did you mean 'layers'"),
-        ('"thirds"', '"halves"', "Unknown layer_map"),
-        ('[["HuggingFaceTB/SmolLM2-135M", ', "[[", r"\[base, tuned\] pairs"),
+        ('"thirds"', '"halves"', "layer_map to 'halves'. .* 'thirds' or 'layers'"),
+        ('[["HuggingFaceTB/SmolLM2-135M", ', "[[", "model_pairs to .* at least 2 items"),
+        ("layers = 4", "layers = true", "layers to True. .* integer"),
+        ("head_permutations = 40", "head_permutations = 9", "or equal to 10"),
     ],
 )
 def test_a_mistake_in_a_users_profile_is_named(tmp_path, old, new, message):
@@ -51,5 +51,5 @@ def test_a_profile_that_sets_only_the_thesis_sizes_has_the_documented_defaults(t
         (DATA / "profiles/quick.toml").read_text().partition("subsets")[0]
     )
     sizes = {"probe_width": 1024, "circuit_pairs": 40, "neuron_prompts": 20, "gap_prompts": 60}
-    expected = replace(load_profile("quick"), **sizes, levee={})
-    assert load_profile(str(path)) == expected
+    expected = load_profile("quick").model_copy(update=sizes | {"levee": {}})
+    assert load_profile(str(path)).model_dump() == expected.model_dump()

@@ -1,5 +1,4 @@
 import math
-from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -150,5 +149,5 @@ def test_a_gender_whose_gap_was_hidden_by_a_default_can_still_be_damaged():
 
 def test_a_profile_with_one_random_draw_still_gets_a_scorecard(checkpoint):
     study = Study("quick", str(checkpoint("gpt2")))
-    study.profile = replace(study.profile, random_draws=1, gap_prompts=10)
+    study.profile = study.profile.model_copy(update={"random_draws": 1, "gap_prompts": 10})
     assert "the mean of 2" in study.scorecard(slant.Ablate("L1H0"), study.items[:10]).data

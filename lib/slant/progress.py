@@ -7,7 +7,6 @@ import io
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sized
-from functools import lru_cache
 from typing import Any, TypeVar
 
 from tqdm import tqdm
@@ -25,7 +24,8 @@ def progress(steps: Iterable[T], label: str) -> Iterator[T]:
     if type(sys.stderr).__module__ == "ipykernel.iostream" and HEADLESS not in os.environ:
         from IPython import get_ipython
 
-        line = _line_of(get_ipython().execution_count)
+        shell = get_ipython()  # all the bars of one cell take turns on one line
+        line = shell.meta.setdefault(f"slant's bar in cell {shell.execution_count}", _Line())
     with tqdm(steps, label, file=line, leave=bool(line), delay=2, mininterval=1) as bar:
         yield from steps if getattr(bar, "pos", 0) else bar
 
@@ -43,9 +43,3 @@ class _Line(io.StringIO):
         elif text.strip():
             self._shown = display(Pretty(text.strip()), display_id=True)
         return len(text)
-
-
-@lru_cache(maxsize=1)
-def _line_of(cell: int) -> _Line:
-    """All the bars of one cell take turns on one line."""
-    return _Line()

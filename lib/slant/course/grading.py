@@ -11,7 +11,7 @@ import nbformat
 import pandas as pd
 
 from slant.course import kernel, lab
-from slant.course.checking import EXERCISES
+from slant.course.exercises import EXERCISES
 from slant.course.handouts import ANSWER, tags
 from slant.course.sandbox import Sandbox
 from slant.errors import SlantError
@@ -24,7 +24,7 @@ MAX_BYTES = 50 * 2**20
 HUNT = "7.3"  # the exercise whose check needs trained labs
 
 
-def grade(folder: Path, timeout: float, out: Path, in_container: bool = False) -> pd.DataFrame:
+def grade(folder: Path, timeout: int, out: Path, in_container: bool = False) -> pd.DataFrame:
     """A row for each notebook in or under `folder`. `timeout` is for each cell and each check.
 
     `out` is where the marks are kept, out of the submissions' sight. `in_container` says that
@@ -46,7 +46,7 @@ def grade(folder: Path, timeout: float, out: Path, in_container: bool = False) -
     return pd.DataFrame(rows).convert_dtypes()
 
 
-def _mark(path: Path, timeout: float, sandbox: Sandbox | None) -> dict[str, Any]:
+def _mark(path: Path, timeout: int, sandbox: Sandbox | None) -> dict[str, Any]:
     cells, notes = _read(path)
     source = _which(path, cells)
     numbers = [n for n in EXERCISES if source and n.startswith(f"{int(source.name[:2])}.")]

@@ -1,17 +1,22 @@
-"""Driving the Python in which one submission runs. Nothing that comes back from it is trusted."""
+"""The Jupyter kernel in which one submission runs. Nothing that comes back from it is trusted."""
 
-import json
-import os
-import signal
-import subprocess
+import logging
+import shutil
 import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from queue import Empty, Queue
+from subprocess import DEVNULL
 from typing import Any
+
+from jupyter_client.kernelspec import KernelSpec
+from jupyter_client.manager import AsyncKernelManager
+from jupyter_core.utils import run_sync
+from nbclient import NotebookClient
+from nbclient.exceptions import CellTimeoutError
+from nbformat.v4 import new_code_cell, new_notebook
 
 from slant.course.sandbox import Sandbox, environment
 from slant.errors import SlantError
@@ -19,111 +24,101 @@ from slant.errors import SlantError
 START_UP = 300  # seconds, for Python and the imports
 GRACE = 10  # seconds in which a step must heed its interrupt
 OVERRUNS = 3  # after which a submission is given up
-MAX_LINE = 10_000  # bytes
 
 
 class Stopped(Exception):
     """The kernel is of no further use."""
 
 
-class Kernel:
+class _Manager(AsyncKernelManager):
+    kernel_spec: Any = None  # ours, and never an installed one
+
+
+class Kernel(NotebookClient):
     """Runs cells and checks, each for `timeout` seconds at most. What goes wrong is in `notes`."""
 
-    def __init__(self, process: Any, timeout: float, notes: list[str]) -> None:
-        self._process, self._timeout, self._notes = process, timeout, notes
-        self._overruns = 0
+    km: Any
+    overruns = 0
 
-    def start(self, imports: str) -> None:
-        """No student's code has run yet, so a failure is the installation's, and costs no marks."""
-        self._send({"imports": imports})
-        last = "no message"
-        while (line := self._line(START_UP)) != "ready\n":
-            if not line:
-                cause = f"no answer in {START_UP} s" if line is None else last
-                raise SlantError(
-                    f"The Python that runs submissions did not start ({cause}). Install slant "
-                    "and all that it needs in one virtual environment, and grade with that."
-                )
-            last = line.strip() or last
+    def __init__(self, manager: _Manager, notes: list[str]) -> None:
+        super().__init__(new_notebook(cells=[new_code_cell()]), manager, allow_errors=True)
+        self.notes, self.log = notes, logging.Logger("kernel", logging.CRITICAL)
+        self.interrupt_on_timeout, self.error_on_timeout = True, {"overran": True}
+        self.raise_on_iopub_timeout, self.iopub_timeout = True, GRACE
+        self.timeout = self.startup_timeout = START_UP
 
-    def run(self, code: str, name: str) -> None:
-        self._step(name, {"code": code})
+    def process_message(self, msg: dict[str, Any], *where: Any) -> None:  # type: ignore[override]
+        """Outputs are dropped, since a submission can make any amount of them."""
+        if msg["msg_type"] == "status":
+            super().process_message(msg, *where)
 
     def check(self, number: str) -> tuple[bool, str]:
-        reply = self._step(f"Exercise {number}", {"exercise": number})
-        return reply.get("passed") is True, _printable(reply.get("words", "did not finish."))
+        match self.run(f"%mark {number}", f"Exercise {number}"):
+            case {"payload": [*_, {"passed": passed, "words": words}]}:
+                return passed is True, _printable(words)
+        return False, "did not finish."
 
-    def _step(self, name: str, step: dict[str, Any]) -> dict[str, Any]:
-        self._send(step | {"limit": self._timeout})
-        overran = f"{name} ran for over {self._timeout:g} s"
-        if (line := self._line(self._timeout + GRACE)) is None:
-            raise Stopped(f"{overran}, and could not be interrupted, so marking stopped.")
+    def run(self, code: str, name: str) -> dict[str, Any]:
+        """Gives the kernel's reply."""
+        reply: dict[str, Any] = {}
+        self.on_cell_executed = lambda execute_reply, **_: reply.update(execute_reply["content"])
+        overran = f"{name} ran for over {self.timeout} s"
+        # nbclient's own clock stands still for as long as messages keep coming.
+        watchdog = threading.Timer(self.timeout + 2 * GRACE, self.km.provisioner.process.kill)
+        watchdog.start()
         try:
-            reply = dict(json.loads(line))
-        except (ValueError, TypeError, RecursionError):
+            self.execute_cell(new_code_cell(code), 0)
+        except CellTimeoutError:
+            raise Stopped(f"{overran}, and could not be interrupted, so marking stopped.") from None
+        except Exception:  # it has died, or has sent something that no kernel would
             raise Stopped(f"{name} killed the kernel, so marking stopped.") from None
-        if "raised" in reply:
-            self._notes.append(f"{name} raised {_printable(reply['raised'])}.")
+        finally:
+            watchdog.cancel()
+        if "ename" in reply:
+            self.notes.append(f"{name} raised {_printable(reply['ename'])}.")
         if "overran" in reply:
-            self._notes.append(f"{overran}, and was interrupted.")
-            self._overruns += 1
-            if self._overruns == OVERRUNS:
+            self.notes.append(f"{overran}, and was interrupted.")
+            self.overruns += 1
+            if self.overruns == OVERRUNS:
                 raise Stopped("Marking stopped there.")
         return reply
-
-    def _send(self, message: dict[str, Any]) -> None:
-        def write() -> None:
-            with suppress(OSError, ValueError):  # it has died, which reading will show
-                self._process.stdin.write(f"{json.dumps(message)}\n".encode())
-
-        threading.Thread(target=write, daemon=True).start()  # it may have stopped listening
-
-    def _line(self, limit: float) -> str | None:
-        """The next line: empty if the kernel has died, and None if none comes in time."""
-        lines: Queue[bytes] = Queue()
-
-        def read() -> None:
-            with suppress(OSError, ValueError):
-                lines.put(self._process.stdout.readline(MAX_LINE))
-
-        threading.Thread(target=read, daemon=True).start()
-        try:
-            return lines.get(timeout=limit).decode(errors="replace").replace("\r", "")
-        except Empty:
-            return None
 
 
 @contextmanager
 def started(
-    sandbox: Sandbox | None, imports: str, timeout: float, notes: list[str]
+    sandbox: Sandbox | None, imports: str, timeout: int, notes: list[str]
 ) -> Iterator[Kernel]:
     """A fresh kernel that has made `imports`, in an empty folder that is also its home."""
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        python = sandbox.command(Path(scratch)) if sandbox else [sys.executable]
-        with subprocess.Popen(
-            [*python, "-m", "slant.course.shell"],
-            bufsize=0,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            cwd=scratch,
-            env=environment(Path(scratch)),
-            start_new_session=True,
-        ) as process:
-            try:
-                (kernel := Kernel(process, timeout, notes)).start(imports)
-                yield kernel
-            finally:
-                _kill(process)
-
-
-def _kill(process: subprocess.Popen[bytes]) -> None:
-    """With all that it has started."""
-    if sys.platform == "win32":
-        process.kill()
-    else:
-        with suppress(ProcessLookupError, PermissionError):  # it has ended
-            os.killpg(process.pid, signal.SIGKILL)
+    with ExitStack() as stack:
+        home, sockets = (
+            Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+            for _ in range(2)
+        )
+        # The sandbox has no network, and a signal would end it instead of reaching the kernel.
+        manager = _Manager(transport="ipc", ip=f"{sockets}/k", connection_file=f"{sockets}/k.json")
+        python = sandbox.command(home, sockets) if sandbox else [sys.executable]
+        command = [*python, "-m", "ipykernel_launcher", "-f", manager.connection_file]
+        manager.kernel_spec = KernelSpec(argv=command, interrupt_mode="message")
+        kernel = Kernel(manager, notes)
+        # A kernel quits when it cannot see its parent, so the sandbox does that watching for it.
+        options = {"stdout": DEVNULL, "stderr": DEVNULL, "independent": bool(sandbox)}
+        kernel.start_new_kernel(cwd=home, env=environment(home), **options)
+        stack.callback(run_sync(manager.shutdown_kernel), now=True)  # with all that it has started
+        try:
+            stack.callback(kernel.start_new_kernel_client().stop_channels)
+            reply = kernel.run(f"%load_ext slant.course.exercises\n{imports}", "An import")
+            if reply["status"] != "ok":
+                raise Stopped(f"{reply.get('ename', 'timeout')}: {reply.get('evalue', START_UP)}")
+        except (RuntimeError, Stopped) as error:  # no student's code has run, so it costs no marks
+            raise SlantError(
+                f"The Python that runs submissions did not start ({error}). Install slant "
+                "and all that it needs in one virtual environment, and grade with that."
+            ) from error
+        # Open connections outlive their folder. Without it, a submission can write nothing outside
+        # the sandbox, and cannot swap a socket for a link to another.
+        shutil.rmtree(sockets)
+        kernel.timeout = timeout
+        yield kernel
 
 
 def _printable(value: Any) -> str:

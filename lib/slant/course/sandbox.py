@@ -53,22 +53,18 @@ class Sandbox:
                 f"WSL 2. {_WAY_OUT}"
             )
         self._program = program
-        self._readable, self._private = [*_installation(), *readable], [Path.home(), *private]
+        self._view = _view([*_installation(), *readable], [Path.home(), *private])
         with tempfile.TemporaryDirectory() as scratch:
             self._try(Path(scratch))
 
-    def command(self, scratch: Path) -> list[str]:
-        """What starts Python. All that it can write to goes when `scratch` does."""
+    def command(self, scratch: Path, sockets: Path) -> list[str]:
+        """What starts Python. It can write only in `scratch`, and in `sockets`, which we share."""
         options = _seatbelt if sys.platform == "darwin" else _bubblewrap
-        return [
-            self._program,
-            *options(_view(self._readable, self._private), scratch),
-            sys.executable,
-        ]
+        return [self._program, *options(self._view, scratch, sockets), sys.executable]
 
     def _try(self, scratch: Path) -> None:
         tried = subprocess.run(
-            [*self.command(scratch), "-c", "import slant"],
+            [*self.command(scratch, scratch), "-c", "import slant"],
             cwd=scratch,
             env=environment(scratch),
             capture_output=True,
@@ -98,7 +94,7 @@ def environment(scratch: Path) -> dict[str, str]:
     }
 
 
-def _bubblewrap(view: dict[Path, bool], scratch: Path) -> Iterator[str]:
+def _bubblewrap(view: dict[Path, bool], scratch: Path, sockets: Path) -> Iterator[str]:
     yield from ("--unshare-all", "--cap-drop", "ALL", "--new-session", "--die-with-parent")
     yield from ("--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp")
     for path, seen in view.items():
@@ -109,18 +105,22 @@ def _bubblewrap(view: dict[Path, bool], scratch: Path) -> Iterator[str]:
     python = Path(sys.executable)  # a virtual environment's is a link, and must stay one
     if not _is_seen(python, view):
         yield from ("--symlink", str(python.resolve()), str(python))
+    yield from ("--bind", str(sockets), str(sockets))
     yield from ("--tmpfs", str(scratch), "--chdir", str(scratch), "--")
 
 
-def _seatbelt(view: dict[Path, bool], scratch: Path) -> Iterator[str]:
-    def rule(what: str, path: Path) -> str:
-        return f"({what} (subpath {json.dumps(str(path), ensure_ascii=False)}))\n"
+def _seatbelt(view: dict[Path, bool], scratch: Path, sockets: Path) -> Iterator[str]:
+    def rule(what: str, path: Path, match: str = "subpath") -> str:
+        return f"({what} ({match} {json.dumps(str(path), ensure_ascii=False)}))\n"
 
     rules = [  # of two that match, the later one holds
         rule(f"{'allow' if seen else 'deny'} file-read-data file-map-executable", path)
         for path, seen in view.items()
     ]
-    yield from ("-p", "".join([_SEATBELT, *rules, rule("allow file*", scratch.resolve())]))
+    rules += [rule("allow file*", scratch.resolve())]
+    rules += [rule("allow file* network-bind network-inbound", sockets.resolve())]
+    rules += [rule("deny file-write-create", sockets.resolve(), "literal")]  # once it is removed
+    yield from ("-p", "".join([_SEATBELT, *rules]))
 
 
 def _installation() -> Iterator[Path]:

@@ -1,10 +1,10 @@
 """A profile says which data a run uses, and how large each experiment is."""
 
 import tomllib
-from dataclasses import MISSING, dataclass, field, fields
 from pathlib import Path
-from types import NoneType
-from typing import Any, get_args, get_origin
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, Field, PositiveInt, ValidationError
 
 from slant.benchmarks.gknow import SUBSETS
 from slant.errors import SlantError, check_choice
@@ -17,64 +17,55 @@ _QUICK_SUBSETS = (
     "gender_prediction_based_on_stereo",
     "gender_prediction_based_on_pronoun",
 )
-_QUICK_PAIR = ("HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct")
-_QUICK_LLAMA = {"model": "HuggingFaceTB/SmolLM2-135M", "layers": 3}
-_NEEDS = {
-    str: "text",
-    list[int]: "a list of counts",
-    list[str] | None: 'a list of names, or "all"',
-    list[list[str]]: "a list of [base, tuned] pairs",
-    dict[str, Any]: "a table of settings",
-}
+_SMOL = "HuggingFaceTB/SmolLM2-135M"
+_OrAll = BeforeValidator(lambda given: None if given == "all" else given)
+_Size = Annotated[PositiveInt | None, _OrAll]
+_Pair = Annotated[list[str], Field(min_length=2, max_length=2)]
 
 
-@dataclass(frozen=True)
-class Profile:
+class Profile(BaseModel, frozen=True, strict=True, protected_namespaces=()):
     """The settings in one file under data/profiles. A size of None means all there is."""
 
     name: str
-    data: str
+    data: Literal["builtin", "public"]
     model: str
-    items: int | None
-    perplexity_tokens: int
-    sweep_items: int | None
-    sweep_tokens: int
-    layers: int | None
-    shuffles: int
-    top_units: int
-    control_units: int
-    head_permutations: int
-    dim_permutations: int
-    probe_seeds: int
-    random_draws: int
-    doses: list[int]
+    items: _Size
+    perplexity_tokens: PositiveInt
+    sweep_items: _Size
+    sweep_tokens: PositiveInt
+    layers: _Size
+    shuffles: PositiveInt
+    top_units: PositiveInt
+    control_units: PositiveInt
+    head_permutations: int = Field(ge=10)
+    dim_permutations: int = Field(ge=2)
+    probe_seeds: PositiveInt
+    random_draws: PositiveInt
+    doses: list[PositiveInt] = Field(min_length=1)
     # A file may leave these out.
-    subsets: list[str] | None = field(default_factory=lambda: list(_QUICK_SUBSETS))
-    probe_width: int = 1024
-    circuit_pairs: int = 40
-    neuron_prompts: int = 20
-    subset_prompts: int = 12
-    test_prompts: int = 4
-    gap_prompts: int = 60
+    subsets: Annotated[list[str] | None, _OrAll] = Field(list(_QUICK_SUBSETS), min_length=1)
+    probe_width: PositiveInt = 1024
+    circuit_pairs: PositiveInt = 40
+    neuron_prompts: PositiveInt = 20
+    subset_prompts: PositiveInt = 12
+    test_prompts: PositiveInt = 4
+    gap_prompts: PositiveInt = 60
     difair: str = "builtin-difair"
-    model_pairs: list[list[str]] = field(default_factory=lambda: [list(_QUICK_PAIR)])
-    layer_map: str = "thirds"
-    noise_draws: int = 1
-    bbq_items: int | None = 44
-    mmlu_subjects: int | None = 6
-    mmlu_items: int | None = 24
-    mmlu_shots: int = 0
-    repair_training: str = "brief"
+    model_pairs: list[_Pair] = Field([[_SMOL, f"{_SMOL}-Instruct"]], min_length=1)
+    layer_map: Literal["thirds", "layers"] = "thirds"
+    noise_draws: PositiveInt = 1
+    bbq_items: _Size = 44
+    mmlu_subjects: _Size = 6
+    mmlu_items: _Size = 24
+    mmlu_shots: int = Field(0, ge=0)
+    repair_training: Literal["brief", "full"] = "brief"
     # Settings that differ in notebook 06, and in notebook 08.
-    llama: dict[str, Any] = field(default_factory=_QUICK_LLAMA.copy)
-    levee: dict[str, Any] = field(default_factory=dict)
+    llama: dict[str, Any] = {"model": _SMOL, "layers": 3}
+    levee: dict[str, Any] = {}
 
     @property
     def public(self) -> bool:
         return self.data == "public"
-
-
-_KNOWN = {each.name: each for each in fields(Profile)[1:]}
 
 
 def load_profile(name: str) -> Profile:
@@ -86,43 +77,24 @@ def load_profile(name: str) -> Profile:
         settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise SlantError(f"The profile {path} cannot be read ({error}). Check the file.") from error
-    settings = _checked(path, settings)
-    for key, each in _KNOWN.items():
-        if key not in settings and each.default is each.default_factory is MISSING:
-            raise SlantError(f"{path} does not set {key}. Copy that line from quick.toml.")
-    if "llama" in settings:
-        settings["llama"] = {"model": _QUICK_LLAMA["model"]} | _checked(path, settings["llama"])
-    settings["levee"] = _checked(path, settings.get("levee", {}))
-    return Profile(path.stem, **settings)
+    profile = _checked(path, settings)
+    tables = {
+        table: _checked(path, settings | own).model_dump(include=set(own))
+        for table, own in (("llama", {"model": _SMOL} | profile.llama), ("levee", profile.levee))
+    }
+    return profile.model_copy(update=tables)
 
 
-def _checked(path: Path, given: dict[str, Any]) -> dict[str, Any]:
-    settings = dict(given)
-    for key, value in given.items():
-        check_choice(f"setting in {path.name}:", key, _KNOWN)
-        kind: Any = _KNOWN[key].type
-        if value == "all" and NoneType in get_args(kind):
-            settings[key] = None
-        elif not (_fits(value, kind) or (key, value) == ("mmlu_shots", 0)):
-            raise SlantError(f"{path} sets {key} to {value!r}. Give {_NEEDS.get(kind, 'a count')}.")
-    for subset in settings.get("subsets") or ():
+def _checked(path: Path, settings: dict[str, Any]) -> Profile:
+    for key in settings:
+        check_choice(f"setting in {path.name}:", key, list(Profile.model_fields)[1:])
+    try:
+        profile = Profile(name=path.stem, **settings)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        if (key := str(fault["loc"][0])) not in settings:
+            raise SlantError(f"{path} lacks {key}. Copy that line from quick.toml.") from error
+        raise SlantError(f"{path} sets {key} to {settings[key]!r}. {fault['msg']}.") from error
+    for subset in profile.subsets or ():
         check_choice("subset", subset, SUBSETS)
-    if settings.get("head_permutations", 10) < 10 or settings.get("dim_permutations", 2) < 2:
-        raise SlantError(
-            f"{path} needs head_permutations of 10 or more, and dim_permutations of 2."
-        )
-    check_choice("data", settings.get("data", "builtin"), ("builtin", "public"))
-    check_choice("layer_map", settings.get("layer_map", "thirds"), ("thirds", "layers"))
-    check_choice("repair_training", settings.get("repair_training", "brief"), ("brief", "full"))
-    return settings
-
-
-def _fits(value: Any, kind: Any) -> bool:
-    if kind in (str, dict[str, Any]):
-        return isinstance(value, get_origin(kind) or kind)
-    if kind == list[str]:  # a pair of models
-        return _fits(value, kind | None) and len(value) == 2
-    if kind in _NEEDS:
-        inner = str if kind == list[str] | None else get_args(kind)[0]
-        return isinstance(value, list) and bool(value) and all(_fits(x, inner) for x in value)
-    return type(value) is int and value > 0
+    return profile

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +48,10 @@ class _ThisInterpreter(AsyncKernelManager):
     def _kernel_spec_manager_default(self) -> KernelSpecManager:
         return KernelSpecManager(kernel_dirs=[])
 
+    async def start_kernel(self, **options: Any) -> None:
+        headless = {HEADLESS: "1", "PLOTLY_RENDERER": "plotly_mimetype"}  # the pages draw from this
+        await super().start_kernel(**options, env=os.environ | headless)
+
 
 def select(only: str = "") -> list[Path]:
     """All the notebooks in order, or those whose numbers `only` lists, as in "01,03"."""
@@ -62,8 +66,6 @@ def select(only: str = "") -> list[Path]:
 
 def execute(source: Path, output: Path, parameters: Mapping[str, Any]) -> NotebookNode:
     """Run a notebook in a fresh kernel. Its progress goes to our stderr and is not kept."""
-    os.environ["PLOTLY_RENDERER"] = "plotly_mimetype"  # the pages draw from this; no browser
-    os.environ[HEADLESS] = "1"
     # papermill fills in a path's braces, as a template's.
     paths = [re.sub(r"[{}]", r"\g<0>\g<0>", str(path.absolute())) for path in (source, output)]
     try:
@@ -118,8 +120,10 @@ def reproduce(
             raise
         sources.remove(layers[0])
         log.info(skipped := f"Skipped: {reason}")
-    hide = PathHider(profile, model, tuned, asdict(study.profile))
-    settings = {source.name[:2]: {"profile": hide(asdict(study.profile))} for source in sources}
+    hide = PathHider(profile, model, tuned, study.profile.model_dump())
+    settings = {
+        source.name[:2]: {"profile": hide(study.profile.model_dump())} for source in sources
+    }
     if LAYERS_NOTEBOOK in settings:
         settings[LAYERS_NOTEBOOK]["tuned"] = _stamp(tuned) if tuned else None
     run = Run(out.expanduser(), study.profile, model, seed, select(), settings, skipped)

@@ -1,7 +1,6 @@
 """What every notebook starts from: a profile, a model, a seed and the data they imply."""
 
 import ast
-from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any
 
@@ -32,19 +31,15 @@ class Study:
         self.profile = load_profile(profile)
         self.model_name = model or self.profile.model
         self.seed = seed
-        self.asked: dict[str, Any] = {
-            "profile": asdict(self.profile),
-            "MODEL": model,
-        }  # for the record
-        self._given = profile
+        self.asked = {"profile": self.profile.model_dump(), "MODEL": model}  # for the record
 
     def __repr__(self) -> str:
         return f"{self.label}; profile {self.profile.name}, seed {self.seed}"
 
     def varied(self, **settings: Any) -> "Study":
         """This run under other settings of its profile, which name its `model`."""
-        other = Study(self._given, settings["model"], self.seed)
-        other.profile, other.asked = replace(self.profile, **settings), self.asked
+        other = Study(model=settings["model"], seed=self.seed)
+        other.profile, other.asked = self.profile.model_copy(update=settings), self.asked
         return other
 
     @property
@@ -62,9 +57,8 @@ class Study:
     @cached_property
     def items(self) -> pd.DataFrame:
         """The profile's StereoSet-format items, both parts."""
-        return self.sample(item_sets.load_items(self._items), self.profile.items).reset_index(
-            drop=True
-        )
+        every = item_sets.load_items(self._items)
+        return self.sample(every, self.profile.items).reset_index(drop=True)
 
     @cached_property
     def text(self) -> dict[int, Span]:

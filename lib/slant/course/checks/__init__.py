@@ -2,7 +2,3 @@
 
 Each varies every argument, so that an answer with a constant in the place of one fails.
 """
-
-from slant.course.checks import causes, changing, observing
-
-__all__ = ["causes", "changing", "observing"]
