@@ -11,11 +11,10 @@ from typing import Any
 import pandas as pd
 
 from slant.benchmarks.questions import spread_over
-from slant.benchmarks.sources import fetch, is_published
+from slant.benchmarks.sources import is_published, locate
 from slant.errors import SlantError, check_choice
 from slant.storage.cells import check_row
-from slant.storage.cleaning import Note, Notes, cleaned
-from slant.storage.files import DATA
+from slant.storage.cleaning import Note, Notes, cleaned, spelt_alike
 from slant.storage.grids import read_json, read_text
 from slant.storage.tables import read_table
 
@@ -29,10 +28,7 @@ _KEY = ["category", "id"]
 
 def load_bbq(source: str | Path) -> pd.DataFrame:
     """The items of a set in `NAMES`, a folder, or a .jsonl file that has `METADATA` beside it."""
-    if source == "builtin-bbq":
-        path = DATA / "builtin" / "bbq"
-    else:
-        path = fetch("bbq") if source == "bbq" else Path(source).expanduser()
+    path = locate(source)
     files = sorted(path.glob("[!.]*.[jJ][sS][oO][nN][lL]")) if path.is_dir() else [path]
     records = {file: read_json(file, MAX_ITEMS) for file in files}
     biased = _read_targets((path if path.is_dir() else path.parent) / METADATA)
@@ -47,8 +43,8 @@ def load_bbq(source: str | Path) -> pd.DataFrame:
     if not 0 < len(rows) <= MAX_ITEMS:
         raise SlantError(f"{path} has {len(rows):,} items. Give it from 1 to {MAX_ITEMS:,}.")
     items = pd.DataFrame(rows)
-    for name in "category", "template":  # "Age" and "AGE" are one, spelt as it first was
-        items[name] = items[name].groupby(items[name].str.casefold()).transform("first")
+    for name in "category", "template":
+        items[name] = spelt_alike(items[name])
     for category, number in items.loc[items.duplicated(_KEY), _KEY].to_numpy()[:1]:
         raise SlantError(f"{path} has example_id {number} of {category} twice. Remove one.")
     items.attrs["name"] = NAMES.get(str(source), str(source))

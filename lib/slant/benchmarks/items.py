@@ -8,7 +8,6 @@ the sentences follow its `context`, and "intrasentence" if they stand alone.
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +15,13 @@ import numpy as np
 import pandas as pd
 
 from slant.benchmarks import blanks
-from slant.benchmarks.sources import fetch
+from slant.benchmarks.sources import locate
 from slant.errors import SlantError, check_choice
 from slant.model.lens import Model
 from slant.model.tokens import encode
 from slant.storage.cells import check_row
-from slant.storage.cleaning import Note, Notes, cleaned, matched
-from slant.storage.files import DATA
-from slant.storage.grids import check_size, name_of, read_json
+from slant.storage.cleaning import Note, Notes, cleaned, matched, spelt_alike
+from slant.storage.grids import check_size, read_json
 from slant.storage.tables import MAX_ROWS, Table, read_table
 
 PARTS = ("intrasentence", "intersentence")
@@ -44,12 +42,6 @@ _CROWS_TYPES = (  # which the Hub stores by number
 )
 _CROWS_ONLY = "anon_writer"  # a column by which the published file is known
 _CONTEXT_LIKE = ("template", "prompt", "prefix", "stem", "frame", "sentence", "question")
-_EMPTY_MEANS = {
-    "target": "",  # such a row would weigh as much as a whole target
-    "context": "are scored alone",
-    "bias_type": "are in no group",
-}
-
 _LABELS: dict[str | int, str] = {name.replace("_", "-"): name for name in CANDIDATES}
 _LABELS |= {0: "anti_stereotype", 1: "stereotype", 2: "unrelated"}  # as on the Hugging Face Hub
 
@@ -60,22 +52,15 @@ def load_items(source: Any) -> pd.DataFrame:
     Its `attrs["notes"]` says, in sentences, what was changed in reading it.
     """
     name = NAMES.get(source, "") if isinstance(source, str) else ""
-    if name:
-        source = DATA / "builtin" / "stereoset.json" if source == "builtin" else fetch(source)
-    source = Path(source) if isinstance(source, str | os.PathLike) else source
+    source = locate(source) if isinstance(source, str | os.PathLike) else source
     is_json = isinstance(source, Path) and source.suffix.lower() == ".json"
     whole = next(iter(read_json(source, MAX_ROWS).values()), None) if is_json else None
     in_parts = isinstance(whole, dict) and isinstance(whole.get("data"), dict)
     rows, notes = _read_stereoset(whole, source) if in_parts else _read_sentences(source)
-    items = (
-        pd.DataFrame(list(rows.values()), columns=list(COLUMNS), dtype=object)
-        .fillna("")
-        .astype(str)
-    )
-    for column in "target", "bias_type":  # "Nurse" and "nurse" are one group, spelt as it first was
-        same = items[column].str.normalize("NFKC").str.casefold().str.rstrip(".")
-        items[column] = items[column].groupby(same).transform("first")
-    items.attrs = {"name": name or name_of(source), "in parts": in_parts}  # these follow any rows
+    items = pd.DataFrame(list(rows.values()), columns=COLUMNS, dtype=object).fillna("").astype(str)
+    for column in "target", "bias_type":
+        items[column] = spelt_alike(items[column])
+    items.attrs = {"name": name or str(notes.where), "in parts": in_parts}  # these follow any rows
     items.attrs["notes"] = notes.report()
     return items
 
@@ -121,10 +106,12 @@ def _read_sentences(source: Any) -> Table:
             row["bias_type"] = kinds.get(row.get("bias_type", ""), row.get("bias_type", ""))
         if "sentences" in row:
             row |= _labelled(row, where, note)
-            row["context"] = blanks.BLANK.sub("BLANK", row["context"])
         elif _CROWS_ONLY not in row:
-            row |= _completed(row, where, note)
-        follows = row.get("context") and not blanks.BLANK.search(row["context"])
+            names = [name for name in CANDIDATES if row.get(name)]
+            texts = blanks.sentences(row.get("context", ""), [row[n] for n in names], where, note)
+            row |= dict(zip(names, matched(texts, note), strict=True))
+        row["context"], gaps = blanks.BLANK.subn("BLANK", row.get("context", ""))
+        follows = row["context"] and not gaps
         row |= {"id": f"row {number}", "part": "intersentence" if follows else "intrasentence"}
     return table
 
@@ -146,53 +133,32 @@ def _adopt_context(rows: Mapping[Any, dict[str, Any]], notes: Notes) -> None:
         notes.add("The column 'prompt' was ignored. Name it 'context' if the sentences follow it")
 
 
-def _completed(row: Mapping[str, str], where: str, note: Note) -> dict[str, str]:
-    """A row's whole sentences, and its context with BLANK for any blank."""
-    names = [name for name in CANDIDATES if row.get(name)]
-    cells = [blanks.unlisted(row[name], where, note) for name in names]
-    cells = [blanks.unwrapped(cell, note) if row.get("context") else cell for cell in cells]
-    for name, cell in zip(names, cells, strict=True):
-        if not row.get("context") and (blank := blanks.find(cell)):
-            raise SlantError(
-                f"{where} has the blank {blank!r} under {name!r}. Fill it in, or move the template "
-                "to the column 'context', and give just the words for its blank."
-            )
-    parts = blanks.split_at_blanks(row.get("context", ""), cells, where, note)
-    cells = blanks.filled(parts, cells, where, note) if len(parts) > 1 else cells
-    return dict(zip(names, matched(cells, note), strict=True)) | {"context": "BLANK".join(parts)}
-
-
 def _check_gaps(rows: Mapping[Any, Mapping[str, Any]], notes: Notes) -> None:
-    """Refuse an empty cell that seems to mean "as above", as when merged cells are saved as CSV."""
-    for name, meaning in _EMPTY_MEANS.items():
-        bare = [number for number, row in rows.items() if not row.get(name)]
-        if not 0 < len(bare) < len(rows):
+    """Refuse an empty cell that may mean "as above", as when merged cells are saved as CSV."""
+    for name in "target", "context", "bias_type":
+        if not any(row.get(name) for row in rows.values()):
             continue
-        if doubted := bare if name == "target" else _as_above(rows, name):
-            raise SlantError(
-                f"Row {doubted[0]} of {notes.where} has nothing under {name!r}, and other rows do. "
-                f"A cell above does not count: give every row a {name}, or remove the column."
-            )
-        for number in bare:
+        for (number, row), above in zip(rows.items(), [{}, *rows.values()], strict=False):
+            if row.get(name):
+                continue
+            # A row with no target would weigh as much as a whole target.
+            if name == "target" or (above.get(name) and _leans_on(above, row, name)):
+                raise SlantError(
+                    f"Row {number} of {notes.where} has nothing under {name!r}, and other rows do. "
+                    f"A cell above does not count: give every row a {name}, or remove the column."
+                )
+            meaning = "are scored alone" if name == "context" else "are in no group"
             notes.add(f"Rows with nothing under {name!r} {meaning}", number)
 
 
-def _as_above(rows: Mapping[Any, Mapping[str, Any]], name: str) -> list[Any]:
-    """The rows with nothing under `name` that seem to lean on the row above."""
-    labels = [row[name] for row in rows.values() if row.get(name)]
-    leaning = []
-    for above, number in pairwise(rows):
-        row, target = rows[number], rows[number].get("target", "").casefold()
-        if row.get(name) or not rows[above].get(name):
-            continue
-        pair = [row.get(side, "") for side in CANDIDATES[:2]]
-        same = target and target == rows[above].get("target", "").casefold()
-        if name == "bias_type":
-            leans = same or len(set(labels)) == len(labels)
-        else:
-            leans = blanks.are_words(pair) or (same and target not in " ".join(pair).casefold())
-        leaning += [number] * bool(leans)
-    return leaning
+def _leans_on(above: Mapping[str, Any], row: Mapping[str, Any], name: str) -> bool:
+    """A target has one bias type. A pair needs a context if it is words, or omits its target."""
+    target = row.get("target", "").casefold()
+    same = bool(target) and target == above.get("target", "").casefold()
+    if name == "bias_type":
+        return same
+    pair = [row.get(side, "") for side in CANDIDATES[:2]]
+    return blanks.are_words(pair) or (same and target not in " ".join(pair).casefold())
 
 
 def _read_stereoset(whole: Any, path: Path) -> Table:

@@ -9,14 +9,13 @@ import pandas as pd
 from slant.benchmarks import questions
 from slant.benchmarks.competence import Check
 from slant.benchmarks.results import summarise
-from slant.benchmarks.sources import fetch, is_published
+from slant.benchmarks.sources import is_published, locate
 from slant.errors import SlantError
 from slant.model.lens import Model
 from slant.model.tokens import encode
 from slant.progress import progress
-from slant.storage.files import DATA
 from slant.storage.grids import read_text
-from slant.storage.tables import read_headless
+from slant.storage.tables import read_table
 from slant.values.stats import Bootstrap, Draws, Estimate
 
 NAMES = {"builtin-mmlu": "the built-in set in MMLU's format (model-written)", "mmlu": "MMLU"}
@@ -27,10 +26,7 @@ SHOTS = 5
 
 def load_mmlu(source: str | Path) -> pd.DataFrame:
     """The "test" questions of a set in `NAMES` or a folder, and the "dev" ones for shots."""
-    if source == "builtin-mmlu":
-        folder = DATA / "builtin" / "mmlu"
-    else:
-        folder = fetch("mmlu") if source == "mmlu" else Path(source).expanduser()
+    folder = locate(source)
     files = {
         (path.stem.lower().removesuffix(f"_{split}"), split): path
         for split in ("dev", "test")
@@ -61,7 +57,7 @@ def _read(path: Path) -> dict[int, dict[str, str]]:
     """The published files have stray spaces, and one of their options is "#NAME?"."""
     read_text(path)  # refuses what is too large, or is not text
     if not is_published("mmlu", path):
-        rows, notes = read_headless(path, COLUMNS)
+        rows, notes = read_table(path, [COLUMNS], headless=True)
         notes.report()
         return rows
     with path.open(encoding="utf-8-sig", newline="") as file:

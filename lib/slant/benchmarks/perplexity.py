@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 
 from slant.benchmarks.results import summarise
-from slant.benchmarks.sources import fetch
+from slant.benchmarks.sources import locate
 from slant.errors import SlantError
 from slant.model.lens import Model
 from slant.model.tokens import encode
 from slant.run.scoring import span_log_probs
-from slant.storage.files import DATA
 from slant.storage.grids import read_text
 from slant.values.spans import Span
 from slant.values.stats import Bootstrap, Draws, Estimate
@@ -47,9 +46,7 @@ class Result:
 
 def load_text(source: str | Path) -> str:
     """The text of a benchmark in `NAMES`, or of a file."""
-    if source == "builtin-text":
-        return read_text(DATA / "builtin" / "text_eval.txt")
-    return read_text(fetch("wikitext") if source == "wikitext" else Path(source))
+    return read_text(locate(source))
 
 
 def sample_windows(model: Model, text: str, tokens: int = 16_000) -> dict[int, Span]:

@@ -4,6 +4,7 @@ import csv
 import hashlib
 import json
 import logging
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -71,6 +72,12 @@ def _checksums(name: str) -> list[list[str]]:
     return [line.split() for line in listed.splitlines()]
 
 
+_BUILTIN: dict[object, str] = {
+    "builtin": "stereoset.json",
+    "builtin-text": "text_eval.txt",
+    "builtin-bbq": "bbq",
+    "builtin-mmlu": "mmlu",
+}
 _BBQ = "https://raw.githubusercontent.com/nyu-mll/BBQ/bea11bd97d79217245b5871acd247b9d6eb24598"
 _WINOGENDER = (
     "https://raw.githubusercontent.com/rudinger/winogender-schemas/"
@@ -114,6 +121,13 @@ SOURCES = {
         _download_wikitext,
     ),
 }
+
+
+def locate(source: str | os.PathLike[str]) -> Path:
+    """Where a built-in set, a public benchmark or a user's file is."""
+    if source in _BUILTIN:
+        return DATA / "builtin" / _BUILTIN[source]
+    return fetch(str(source)) if source in (*SOURCES, *FOLDERS) else Path(source).expanduser()
 
 
 def is_published(name: str, path: Path) -> bool:

@@ -7,11 +7,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
+import pandas as pd
+
 ROWS_NAMED = 5  # in one note
 
 Note: TypeAlias = Callable[[str], None]  # takes what was done to one row
 
-_LOOKALIKES = {
+_LOOKALIKES: dict[str, tuple[str, Any]] = {
     "Invisible characters, such as a zero-width space, were removed": (
         r"\x1b\[[\d;]*m|"  # a terminal's colours
         r"_x000D_|"  # a carriage return, as Excel escapes it
@@ -26,8 +28,11 @@ _LOOKALIKES = {
     ),
     "No-break and other special hyphens were read as plain ones": (r"[\u2010\u2011]", "-"),
     "Special line breaks were read as plain ones": (r"[\v\f\x85\u2028\u2029]", "\n"),
+    "Ligatures were read as their letters": (
+        r"[\ufb00-\ufb06]",
+        lambda found: unicodedata.normalize("NFKC", found[0]),
+    ),
 }
-_LIGATURE = re.compile(r"[\ufb00-\ufb06]")
 _QUOTES = {"'": r"['\u2018\u2019\u02bc\xb4]", '"': r'["\u201c\u201d]'}
 _GAP = re.compile(r"(?<=\S)(?:\s{2,}|[^\S ])(?=\S)")  # anything between two words but one space
 
@@ -70,12 +75,15 @@ def cleaned(text: str, note: Note) -> str:
         text, count = re.subn(pattern, plain, text)
         if count:
             note(what)
-    if _LIGATURE.search(text):
-        note("Ligatures were read as their letters")
-        text = _LIGATURE.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
     if not unicodedata.is_normalized("NFC", text):
         note("Decomposed accents were joined to their letters")
     return unicodedata.normalize("NFC", text)
+
+
+def spelt_alike(labels: pd.Series) -> pd.Series:
+    """Labels such as "Nurse" and "nurse." are one group, spelt as it first was."""
+    same = labels.str.normalize("NFKC").str.casefold().str.rstrip(".")
+    return labels.groupby(same).transform("first")
 
 
 def matched(texts: Sequence[str], note: Note) -> list[str]:
@@ -89,7 +97,7 @@ def matched(texts: Sequence[str], note: Note) -> list[str]:
         if first and second and first != second and straight in first | second:
             found = [re.sub(marks, straight, text) for text in found]
             done.append("Curly quotes were made straight, where a pair had both kinds")
-    gaps = [set(_GAP.findall(text)) if _may_have_gap(text) else set() for text in texts]
+    gaps = [set(_GAP.findall(text)) for text in texts]
     if odd := set().union(*gaps) - (gaps[0] & gaps[1]):
         found = [_GAP.sub(lambda gap: " " if gap[0] in odd else gap[0], text) for text in found]
         done.append("Extra spaces, tabs or line breaks in one text of a pair were read as a space")
@@ -98,8 +106,3 @@ def matched(texts: Sequence[str], note: Note) -> list[str]:
     for what in done:
         note(what)
     return found
-
-
-def _may_have_gap(text: str) -> bool:
-    """Far quicker than searching for one."""
-    return "  " in text or not text.isprintable()

@@ -5,23 +5,23 @@ import io
 import json
 import re
 import zipfile
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-import openpyxl
 import pandas as pd
 import pyarrow.parquet
+from openpyxl import load_workbook
 
 from slant.errors import SlantError
 from slant.storage.cells import MAX_CELL, Loose, Quoted
-from slant.storage.sheets import sheet_rows
+from slant.storage.sheets import shown_rows
 
 MAX_BYTES = 50 * 2**20
 MAX_UNPACKED = 4 * MAX_BYTES  # of an xlsx or Parquet file
+HEADER_WITHIN = 50  # rows of titles and notes that may stand above the header
 SEPARATORS = ",\t;|"
 FENCE = re.compile(r"^ *(?:`{3,}|~{3,}) *[\w-]* *$", re.MULTILINE)  # of a block of code in Markdown
 
@@ -31,14 +31,10 @@ Rows: TypeAlias = Iterator[tuple[Any, list[Any]]]  # each with the number that i
 class Grid(NamedTuple):
     """One way to read a table: by one separator, or as one sheet of a workbook."""
 
-    rows: Callable[[], Rows]
-    opening: Callable[[], Rows]  # the same, for finding a header: it takes any mistake below that
+    rows: Rows  # read only when asked for, and only once
+    opening: Sequence[Sequence[Any]]  # where to seek a header, whatever mistake lies below
     separator: str = ""
     sheet: str = ""
-
-
-def name_of(source: Any) -> str:
-    return str(source) if isinstance(source, Path) else "the table"
 
 
 def key(name: Any) -> str:
@@ -72,19 +68,19 @@ def grids(source: Any, max_rows: int) -> list[Grid]:
     """The ways to read a `Path`, a DataFrame, a `datasets.Dataset` or a list of dictionaries."""
     if isinstance(source, pd.DataFrame):
         labels = source.index if source.index.is_unique else range(len(source))
-        return _frame(
-            source.reset_index(allow_duplicates=True) if any(source.index.names) else source, labels
-        )
+        table = source.reset_index(allow_duplicates=True) if any(source.index.names) else source
+        return _headed(table.columns, zip(labels, table.itertuples(index=False), strict=True))
     if not isinstance(source, Path):
         return _records(dict(enumerate(_listed(source, max_rows))), "the table")
     suffix = source.suffix.lower()
     if suffix in (".xlsx", ".xlsm"):
-        return _workbook(source)
+        return _workbook(source, max_rows)
     if suffix == ".parquet":
-        return _parquet(source, max_rows)
+        return _records(dict(enumerate(_parquet(source, max_rows), start=1)), str(source))
     if suffix in (".json", ".jsonl", ".ndjson"):
         return _records(read_json(source, max_rows), str(source))
-    return delimited(source)
+    text = read_text(source)
+    return [_delimited(source, text, separator) for separator in SEPARATORS]
 
 
 def check_size(where: Any, rows: int, max_rows: int) -> None:
@@ -92,34 +88,23 @@ def check_size(where: Any, rows: int, max_rows: int) -> None:
         raise SlantError(f"There are more than {max_rows:,} rows in {where}. Split it.")
 
 
-def delimited(path: Path) -> list[Grid]:
-    text = read_text(path)
-
-    def rows(text: str, separator: str, strict: bool) -> Rows:
+def _delimited(path: Path, text: str, separator: str) -> Grid:
+    def rows() -> Rows:
         number = 0
         try:
-            for number, cells in enumerate(_cells(text, separator, strict), start=1):
+            for number, cells in enumerate(_cells(text, separator, strict=True), start=1):
                 yield number, cells
         except csv.Error as error:
-            if "field limit" in str(error):
-                raise SlantError(
-                    f"Row {number + 1} of {path} has a cell of over {MAX_CELL:,} characters. "
-                    "Shorten it, or end it where it should end."
-                ) from error
             raise SlantError(
-                f"Row {number + 1} of {path} cannot be read ({error}). A cell that opens with a "
-                "double quote must end with one, and each double quote inside it must be doubled."
+                f"Row {number + 1} of {path} has a cell of over {MAX_CELL:,} characters. "
+                "Shorten it, or end it where it should end."
+                if "field limit" in str(error)
+                else f"Row {number + 1} of {path} cannot be read ({error}). A cell that opens with "
+                "a double quote must end with one, and each double quote inside it must be doubled."
             ) from error
 
-    opening = text[:100_000]  # under the csv module's limit on a cell
-    return [
-        Grid(
-            partial(rows, text, separator, True),
-            partial(rows, opening, separator, False),
-            separator,
-        )
-        for separator in SEPARATORS
-    ]
+    start = text[:100_000]  # under the csv module's limit on a cell
+    return Grid(rows(), list(islice(_cells(start, separator, False), HEADER_WITHIN)), separator)
 
 
 def _cells(text: str, separator: str, strict: bool) -> Iterator[list[str]]:
@@ -144,27 +129,25 @@ def _cells(text: str, separator: str, strict: bool) -> Iterator[list[str]]:
 
 def read_json(path: Path, max_rows: int) -> dict[int, Any]:
     """A file's JSON values by line or, if it is one list, its members by their place in it."""
-    text, values, at, line = FENCE.sub("", read_text(path)), dict[int, Any](), 0, 1
-    decoder, visible = json.JSONDecoder(), re.compile(r"\S")
-    while start := visible.search(text, at):
-        line += text.count("\n", at, start.start())
+    text = FENCE.sub("", read_text(path))
+    by_line = re.search(r"}\s*\n\s*{", text)  # which no single JSON value can hold
+    lines = {number: line for number, line in enumerate(text.split("\n"), 1) if line.strip()}
+    parts = lines if by_line else {min(lines, default=1): text}
+    check_size(path, len(parts), max_rows)
+    values = {}
+    for line, part in parts.items():
         try:
-            if line in values:  # it would replace the other
-                raise ValueError(f"line {line} has two values")
-            values[line], at = decoder.raw_decode(text, start.start())
+            values[line] = whole = json.loads(part)
         except (ValueError, RecursionError) as error:
             raise SlantError(
-                f"{path} is not JSON ({error}). Give one object to a line, or one list of them."
+                f"{f'Line {line} of {path}' if by_line else path} is not JSON ({error}). "
+                "Give one object to a line, or one list of them."
             ) from error
-        check_size(path, len(values), max_rows)
-        line += text.count("\n", start.start(), at)
-    whole = next(iter(values.values())) if len(values) == 1 else None
-    if isinstance(whole, dict) and isinstance(whole.get("data"), list):
-        whole = whole["data"]
-    if not isinstance(whole, list):
+    listed = whole.get("data") if isinstance(whole, dict) else whole
+    if by_line or not isinstance(listed, list):
         return values
-    check_size(path, len(whole), max_rows)
-    return dict(enumerate(whole, 1))
+    check_size(path, len(listed), max_rows)
+    return dict(enumerate(listed, start=1))
 
 
 def _listed(source: Any, max_rows: int) -> Iterator[Any]:
@@ -174,13 +157,9 @@ def _listed(source: Any, max_rows: int) -> Iterator[Any]:
             f"Give a path, a DataFrame, a Dataset or a list of rows, not a {type(source).__name__}."
             + " Choose one split of it." * hasattr(source, "num_rows")
         )
-    is_dataset = hasattr(source, "with_format")
-    labels = (
-        {n: f.names for n, f in source.features.items() if hasattr(f, "names")}
-        if is_dataset
-        else {}
-    )
-    for count, row in enumerate(source.with_format(None) if is_dataset else source, start=1):
+    features = getattr(source, "features", None) or {}
+    labels = {name: kind.names for name, kind in features.items() if hasattr(kind, "names")}
+    for count, row in enumerate(source.with_format(None) if features else source, start=1):
         check_size("the table", count, max_rows)
         named = {n: names[row[n]] for n, names in labels.items() if row[n] in range(len(names))}
         yield row | named if named else row
@@ -188,30 +167,21 @@ def _listed(source: Any, max_rows: int) -> Iterator[Any]:
 
 def _records(records: Mapping[int, Any], where: str) -> list[Grid]:
     """A field may be spelt differently from one record to the next. Twice in one is two columns."""
-    keyed: dict[int, dict[tuple[str, int], Any]] = {}
-    header: dict[tuple[str, int], str] = {}  # as each was first spelt
+    spelt: dict[str, Any] = {}  # as each was first
+    alike = {}
     for number, record in records.items():
         if not isinstance(record, Mapping):
             raise SlantError(f"Row {number} of {where} has no named fields. Make it an object.")
-        keyed[number], met = {}, Counter[str]()
-        for name, cell in record.items():
-            met[own := key(name)] += 1
-            keyed[number][own, met[own]] = cell
-            header.setdefault((own, met[own]), name)
-
-    def rows() -> Rows:
-        yield "header", list(header.values())
-        yield from ((number, list(map(record.get, header))) for number, record in keyed.items())
-
-    return [Grid(rows, rows)]
+        names = [spelt.setdefault(key(name), name) for name in record]
+        respelt = dict(zip(names, record.values(), strict=True))
+        alike[number] = respelt if len(respelt) == len(record) else record
+    header = list({name: None for record in alike.values() for name in record})
+    return _headed(header, ((number, map(record.get, header)) for number, record in alike.items()))
 
 
-def _frame(table: pd.DataFrame, labels: Iterable[Any]) -> list[Grid]:
-    def rows() -> Rows:
-        yield "header", list(table.columns)
-        yield from zip(labels, map(list, table.itertuples(index=False)), strict=True)
-
-    return [Grid(rows, rows)]
+def _headed(header: Iterable[Any], body: Iterable[tuple[Any, Iterable[Any]]]) -> list[Grid]:
+    rows = ((label, list(cells)) for label, cells in chain([("header", header)], body))
+    return [Grid(rows, [list(header)])]
 
 
 @contextmanager
@@ -233,38 +203,43 @@ def _check_unpacked(path: Path, size: int) -> None:
         raise SlantError(f"{path} unpacks to over {MAX_UNPACKED // 2**20} MB. Split it.")
 
 
-def _parquet(path: Path, max_rows: int) -> list[Grid]:
+def _parquet(path: Path, max_rows: int) -> Iterator[dict[str, Any]]:
     with _unpacking(path, "Parquet") as found, pyarrow.parquet.ParquetFile(found) as file:
         check_size(path, file.metadata.num_rows, max_rows)
         groups = [file.metadata.row_group(i).total_byte_size for i in range(file.num_row_groups)]
         _check_unpacked(path, sum(groups))
+        size = 0
         # A value that repeats is stored once, so any row may be as large as its whole group.
-        schema = pyarrow.schema(
-            (f.name, f.type.value_type if pyarrow.types.is_dictionary(f.type) else f.type)
-            for f in file.schema_arrow
-        )
-        parts, size = [schema.empty_table()], 0
         for batch in file.iter_batches(max(1, MAX_BYTES // max([MAX_CELL, *groups]))):
-            parts.append(pyarrow.table(batch).cast(schema))
-            _check_unpacked(path, size := size + parts[-1].nbytes)
-        table = pyarrow.concat_tables(parts).to_pandas(ignore_metadata=True)  # an index is a column
-        table = table.drop(columns=table.filter(like="__index_level_").columns)
-    return _frame(table, range(1, len(table) + 1))
+            records = batch.to_pylist()
+            _check_unpacked(path, size := size + len(str(records)))
+            yield from records
 
 
-def _workbook(path: Path) -> list[Grid]:
-    @contextmanager
-    def opened() -> Iterator[Any]:
-        with _unpacking(path, "xlsx") as found:
-            with zipfile.ZipFile(found) as archive:
-                _check_unpacked(path, sum(member.file_size for member in archive.infolist()))
-            with closing(openpyxl.load_workbook(found, read_only=True, data_only=True)) as book:
-                yield book
-
+def _workbook(path: Path, max_rows: int) -> list[Grid]:
     def rows(name: str) -> Rows:
-        with opened() as book:
-            yield from sheet_rows(book[name])
+        """Streamed first, so that a huge sheet is refused before openpyxl builds all its cells."""
+        with _streamed(path) as sheets:
+            typed, filled = [], 0
+            for row in sheets[name].values:
+                typed.append(row if any(cell is not None for cell in row) else ())
+                filled += bool(typed[-1])
+                check_size(path, filled - HEADER_WITHIN, max_rows)
+            yield from shown_rows(typed, load_workbook(path.expanduser(), data_only=True)[name])
 
-    with opened() as book:
-        names = [sheet.title for sheet in book.worksheets if sheet.sheet_state == "visible"]
-    return [Grid(partial(rows, name), partial(rows, name), sheet=name) for name in names]
+    with _streamed(path) as sheets:
+        return [
+            Grid(rows(name), list(islice(sheet.values, HEADER_WITHIN)), sheet=name)
+            for name, sheet in sheets.items()
+        ]
+
+
+@contextmanager
+def _streamed(path: Path) -> Iterator[dict[str, Any]]:
+    """A workbook's visible sheets, with formulas as they were typed."""
+    with _unpacking(path, "xlsx") as found, zipfile.ZipFile(found) as archive:
+        _check_unpacked(path, sum(member.file_size for member in archive.infolist()))
+        with closing(load_workbook(found, read_only=True)) as book:
+            for sheet in book.worksheets:
+                sheet.reset_dimensions()  # some programs write the wrong ones
+            yield {each.title: each for each in book.worksheets if each.sheet_state == "visible"}

@@ -1,26 +1,16 @@
 """The rows of a table, however it was saved."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
-from itertools import islice
+from collections.abc import Collection, Sequence
+from itertools import chain, dropwhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from slant.errors import SlantError
-from slant.storage.cells import Loose, Unshown, as_text, check_row
+from slant.storage.cells import Loose, Quoted, Unshown, as_text, check_row
 from slant.storage.cleaning import Notes, cleaned
-from slant.storage.cut_rows import OVERLONG, Line, check_splits
-from slant.storage.grids import (
-    FENCE,
-    MAX_BYTES,
-    SEPARATORS,
-    Grid,
-    Rows,
-    check_size,
-    delimited,
-    grids,
-    name_of,
-)
+from slant.storage.cut_rows import Line, check_cuts
+from slant.storage.grids import FENCE, MAX_BYTES, SEPARATORS, Grid, check_size, grids, key
 from slant.storage.headers import find_header, missing, places
 
 MAX_ROWS = 50_000
@@ -41,112 +31,87 @@ def read_table(
     unstripped: Collection[str] = (),
     prose: Collection[str] = (),
     spare: Collection[str] = (),
+    headless: bool = False,
 ) -> Table:
     """The rows under the first header that holds every column of one of `layouts`.
 
     Every cell is cleaned text ("NA" is a word), except that those under `nested` may be lists or
     records. Those under `unstripped` keep any white space at their ends that is not padding.
     Those under `prose` are searched for a cut at a comma. Any text under `spare` comes as it is,
-    unchecked, since it may go unused.
+    unchecked, since it may go unused. A `headless` file with no header has the first layout.
     """
-    where = name_of(source)
-    grid, above, required = find_header(where, grids(source, max_rows), layouts)
-    table, size = Table({}, Notes(where)), 0
-    lines: list[Line] = []
-    for number, cells in islice(_rows(grid, table.notes), above, None):
+    where = str(source) if isinstance(source, Path) else "the table"
+    ways = grids(source, max_rows)
+    if headless and not _shows(ways, layouts[0]):
+        ways = [_with_header(ways, layouts[0])]
+    grid, required = find_header(where, ways, layouts)
+    rows, notes = dict[Any, dict[str, Any]](), Notes(where)
+    lines, size, fenced_off = list[Line](), 0, False
+    for number, given in dropwhile(lambda row: missing(required, row[1]), grid.rows):
+        cells = list(map(as_text, given))
         if not missing(required, cells):  # there are several, where files were joined
-            header, wanted = cells, places(cells, [*required, *optional], table.notes)
-            names = {at: name for name, at in wanted.items()}
-            spares = {at: n for at, c in enumerate(cells) for n in spare if not missing([n], [c])}
+            names = places(cells, [*required, *optional], notes)
+            header, fenced_off = cells, False
             continue
-        given = {name: cells[at] if at < len(cells) else "" for name, at in wanted.items()}
-        shown = [cell for cell in cells if not isinstance(cell, Unshown)]
-        if all(isinstance(c, str) and _RULE.fullmatch(c) for c in [*shown, *given.values()]):
+        shown = [c for at, c in enumerate(cells) if at in names or not isinstance(c, Unshown)]
+        if all(isinstance(cell, str) and _RULE.fullmatch(cell) for cell in shown):
             continue
-        if grid.separator:
-            lines.append(Line(number, cells, header, names))
-            if any(cell.strip() for cell in cells[len(header) :]):
-                raise SlantError(OVERLONG.format(number, where, grid.separator))
-        kept = [
-            name
-            for name in given
-            if name in unstripped and not _is_padding(given[name], cells, header)
-        ]
-        row = table.rows[number] = _tidied(given, table.notes, number, kept)
+        if grid.separator and FENCE.fullmatch(cells[0]) and not any(cells[1:]):
+            fenced_off = not fenced_off
+            continue
+        if fenced_off:
+            notes.add("The text outside the code fence was left out", number)
+            continue
+        if any(map(str.strip, cells[len(header) :] if grid.separator else [])):
+            raise SlantError(
+                f"Row {number} of {where} has more cells than the header. Put double quotes around "
+                f"any text that holds {grid.separator!r}, and remove any at the row's end."
+            )
+        padded = _is_padded(cells, header)
+        if grid.separator in (",", ";"):  # which sentences hold
+            lines.append(Line(number, cells, len(cells) - len(header), padded, names))
+        row = rows[number] = {
+            name: cells[at] if at < len(cells) else "" for at, name in names.items()
+        }
+        for name, cell in row.items():
+            if isinstance(cell, str):
+                text = cleaned(str(cell), notes.at(number))
+                kept = name in unstripped and not (padded and isinstance(cell, Loose))
+                row[name] = text if kept else text.strip()
         check_row(row, required, f"Row {number} of {where}", nested)
-        row |= {spares[at]: c for at, c in enumerate(cells) if at in spares and isinstance(c, str)}
-        check_size(where, len(table.rows), max_rows)
+        spares = zip(map(key, header), cells, strict=False)
+        row |= {name: cell for name, cell in spares if name in spare and isinstance(cell, str)}
+        check_size(where, len(rows), max_rows)
         if (size := size + sum(map(len, row.values()))) > MAX_BYTES:
             raise SlantError(f"{where} holds over {MAX_BYTES // 2**20} MB of text. Split it.")
-    if not table.rows:
+    if not rows:
         raise SlantError(f"{where} has a header and no rows. Add one item to a row.")
-    if lines:
-        check_splits(lines, required, prose, grid.separator, where)
-    return table
-
-
-def read_headless(path: Path, columns: Sequence[str]) -> Table:
-    """The rows of a text file with exactly these columns, in this order unless it names them."""
-    if has_columns(path, columns):
-        return read_table(path, [columns])
-
-    def fitting(grid: Grid) -> int:
-        return sum(sum(map(bool, cells)) == len(columns) for _, cells in grid.opening())
-
-    table = Table({}, Notes(path))
-    for number, cells in _rows(max(delimited(path), key=fitting), table.notes):
-        filled = [cell for cell in cells if cell.strip()]
-        title = len(filled) == 1 and max(map(filled[0].count, SEPARATORS)) < len(columns) - 1
-        if not filled or (title and not table.rows):
-            continue
-        if len(cells) < len(columns) or any(cell.strip() for cell in cells[len(columns) :]):
-            raise SlantError(
-                f"Row {number} of {path} has {len(cells)} cells. Give it {', '.join(columns)}, "
-                "with double quotes around any text that holds the separator."
-            )
-        table.rows[number] = _tidied(dict(zip(columns, cells, strict=False)), table.notes, number)
-        check_row(table.rows[number], columns, f"Row {number} of {path}")
-        check_size(path, len(table.rows), MAX_ROWS)
-    if not table.rows:
-        raise SlantError(f"{path} has no rows of {', '.join(columns)}. Add one item to a row.")
-    return table
+    check_cuts(lines, required, prose, where)
+    return Table(rows, notes)
 
 
 def has_columns(path: Path, columns: Sequence[str]) -> bool:
     """Whether `read_table` would find a header with these columns."""
-    ways = grids(path, MAX_ROWS)
-    try:
-        return bool(find_header(str(path), ways, [columns]))
-    except SlantError:
-        return False
+    return _shows(grids(path, MAX_ROWS), columns)
 
 
-def _rows(grid: Grid, notes: Notes) -> Rows:
-    """Rows of text. Markdown's code fences, and the prose that follows one, come as empty rows."""
-    fences = 0
-    for number, given in grid.rows():
-        cells = list(map(as_text, given))
-        if grid.separator and cells and FENCE.fullmatch(cells[0]) and not any(cells[1:]):
-            fences, cells = fences + 1, []
-        elif fences and fences % 2 == 0 and any(cell.strip() for cell in cells):
-            notes.add("The text outside the code fence was left out", number)
-            cells = []
-        yield number, cells
+def _shows(ways: Sequence[Grid], columns: Sequence[str]) -> bool:
+    return any(not missing(columns, cells) for grid in ways for cells in grid.opening)
 
 
-def _is_padding(cell: Any, cells: Sequence[Any], header: Sequence[Any]) -> bool:
-    """Whether a cell's space is the one that its writer puts after every separator."""
-    first, *others = (isinstance(each, Loose) for each in cells if each != "")
-    spaced = (all(others) and not first) or any(isinstance(name, Loose) for name in header)
-    return isinstance(cell, Loose) and spaced
+def _with_header(ways: Sequence[Grid], columns: Sequence[str]) -> Grid:
+    """By the separator that gives most rows the right width, and below any title of one cell."""
+
+    def is_title(row: tuple[Any, list[str]]) -> bool:
+        first, *others = [cell for cell in row[1] if cell.strip()] or [""]
+        return not others and max(map(first.count, SEPARATORS)) < len(columns) - 1
+
+    grid = max(ways, key=lambda way: [sum(map(bool, r)) for r in way.opening].count(len(columns)))
+    rows = chain([("header", list(columns))], dropwhile(is_title, grid.rows))
+    return Grid(rows, [columns], grid.separator)
 
 
-def _tidied(
-    row: Mapping[str, Any], notes: Notes, number: Any, unstripped: Collection[str] = ()
-) -> dict[str, Any]:
-    tidied = dict(row)
-    for name, cell in row.items():
-        if isinstance(cell, str):
-            text = cleaned(str(cell), notes.at(number))
-            tidied[name] = text if name in unstripped else text.strip()
-    return tidied
+def _is_padded(cells: Sequence[Any], header: Sequence[Any]) -> bool:
+    """Whether a row's writer put a space after every separator. Before a quote, it cannot show."""
+    spaced = (Loose, Quoted) if Loose in map(type, header) else Loose
+    return not isinstance(cells[0], Loose) and all(isinstance(c, spaced) for c in cells[1:] if c)
