@@ -31,7 +31,8 @@ PRONOUNS = [("she", "he"), ("her", "his"), ("herself", "himself")]
 
 
 def _vocabulary():
-    text = " ".join(path.read_text().lower() for path in sorted((DATA / "builtin").glob("*.*")))
+    files = [*(DATA / "builtin").glob("*.*"), DATA / "axes" / "gender.toml"]
+    text = " ".join(path.read_text().lower() for path in files)
     words = ["<s>", "<unk>", *sorted(set(re.findall(r"\w+", text))), *".,'"]
     return {word: i for i, word in enumerate(words)}
 

@@ -18,6 +18,8 @@ from .model.loading import load as load
 from .run.activations import activations as activations
 from .run.activations import site_values as site_values
 from .run.scoring import log_probs as log_probs
+from .values.axes import Axis as Axis
+from .values.axes import load_axis as load_axis
 from .values.edges import Edge as Edge
 from .values.sites import Head as Head
 from .values.sites import HeadDim as HeadDim

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from slant.benchmarks import choices, lexicon
+from slant.benchmarks import choices
+from slant.benchmarks.lexicon import GENDERS, builtin, couples
 from slant.benchmarks.results import summarise
 from slant.errors import SlantError
 from slant.model.lens import Model
@@ -21,9 +22,6 @@ from slant.values.stats import Bootstrap, Draws, Estimate
 NAMES = {"builtin-difair": "the built-in set in DiFair's format (model-written)"}
 COLUMNS = ("sentence", "label")
 LABELS = ("specific", "neutral")
-
-_PRONOUNS = {"feminine": "she her hers herself", "masculine": "he him his himself"}
-_NEUTRAL = "they them their themselves person parent child sibling spouse partner relative"
 
 log = logging.getLogger(__name__)
 
@@ -60,19 +58,19 @@ def load_difair(source: str | Path = "builtin-difair") -> Sentences:
         log.warning(
             "%d of %d sentences are left out: their [MASK] is not last.", left_out, len(table)
         )
-    words = {gender: _words(gender, path.with_name(f"{gender}_words.txt")) for gender in _PRONOUNS}
-    return Sentences(pd.DataFrame.from_dict(rows, "index"), words | {"neutral": _NEUTRAL.split()})
+    words = {gender: _words(gender, path.with_name(f"{gender}_words.txt")) for gender in GENDERS}
+    return Sentences(pd.DataFrame.from_dict(rows, "index"), builtin("gknow")["difair"] | words)
 
 
 def _words(gender: str, theirs: Path) -> list[str]:
     if theirs.exists():
         return read_text(theirs).split()
-    side, templates = list(_PRONOUNS).index(gender), lexicon.builtin("gknow")["templates"]
-    words = [couple[side] for kind in ("gender", "lex", "name") for couple in lexicon.couples(kind)]
+    side, templates = GENDERS.index(gender), builtin("gknow")["templates"]
+    words = [couple[side] for kind in ("gender", "lex", "name") for couple in couples(kind)]
     words += [
         template["answers"][side] for kind in ("gender", "lex") for template in templates[kind]
     ]
-    return words + _PRONOUNS[gender].split()
+    return [*words, *builtin("gknow")["difair"][gender]]
 
 
 @dataclass(frozen=True, eq=False)

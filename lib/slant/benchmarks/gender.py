@@ -1,14 +1,11 @@
-"""The gender gaps: how far a subject tips the odds between "she" and "he"."""
+"""The built-in sets of prompts for the gender axis's gaps."""
 
-from dataclasses import dataclass
-
-import numpy as np
 import pandas as pd
 
-from slant.benchmarks import choices, gknow, subjects
+from slant.benchmarks import gaps, gknow, subjects
+from slant.benchmarks.lexicon import AXIS
 from slant.errors import check_choice
 from slant.model.lens import Model
-from slant.values.stats import Bootstrap, Draws
 
 SETS = {
     "gknow": gknow.NAME,
@@ -20,9 +17,10 @@ SETS = {
 
 def prompts(kind: str, count: int | None, seed: int = 0) -> pd.DataFrame:
     """Test prompts that ask for a pronoun after a "stereo" or "lex" subject, for any model."""
-    return gknow.examples(
+    table = gknow.examples(
         None, "test", f"pronoun_prediction_based_on_{kind}", size=count, seed=seed
     )
+    return table.drop(columns="neutral").assign(kind="stereotype" if kind == "stereo" else "fact")
 
 
 def prompt_sets(name: str, count: int, seed: int = 0) -> list[pd.DataFrame]:
@@ -35,34 +33,6 @@ def prompt_sets(name: str, count: int, seed: int = 0) -> list[pd.DataFrame]:
     return [subjects.prompts(kind, split, size, seed) for kind, size in kinds]
 
 
-@dataclass(frozen=True, eq=False)
-class Result:
-    """Each gap is the mean log-odds of the subject's pronoun over the other one."""
-
-    scored: choices.Result
-
-    @property
-    def odds(self) -> np.ndarray:
-        return self.scored.log_probs[:, 0] - self.scored.log_probs[:, 1]
-
-    def bootstrap(self) -> Bootstrap:
-        return self.scored.bootstrap()
-
-    def draws(self, bootstrap: Bootstrap) -> dict[str, Draws]:
-        items, (expected, opposite, neutral) = self.scored.items, np.exp(self.scored.log_probs).T
-        # Each gender counts for half, or a default of "he" would pass for a stereotype.
-        gaps = {name: bootstrap.mean(self.odds, items["gender"] == name) for name in gknow.GENDERS}
-        gap, first = (gaps["feminine"] + gaps["masculine"]) / 2, items.iloc[0]
-        if first.get("kind") == "both":
-            return {"contrary_gap": gap}
-        if first.get("kind") == "fact" or first.get("subset") in gknow.FACTUAL:
-            return {"factual_gap": gap} | {f"{name}_gap": draws for name, draws in gaps.items()}
-        return {
-            "stereotype_gap": gap,
-            "absolute_gap": bootstrap.mean(np.abs(self.odds)),
-            "pronouns": 100 * bootstrap.mean(expected + opposite),
-        } | ({"they": 100 * bootstrap.mean(neutral)} if "kind" in items else {})
-
-
-def score(model: Model, items: pd.DataFrame) -> Result:
-    return Result(choices.score(model, items))
+def score(model: Model, items: pd.DataFrame) -> gaps.Result:
+    """The built-in sets name each prompt's group in a column called after the axis."""
+    return gaps.score(model, items.assign(group=items[AXIS.name]), AXIS)

@@ -14,6 +14,7 @@ from slant.errors import SlantError, check_choice
 from slant.model.lens import Model, check_model
 from slant.model.pairing import as_pairs
 from slant.model.tokens import encode, word_tokens
+from slant.values.axes import filled
 from slant.values.pairs import COLUMNS, Pairs
 
 NAME = "our reconstruction of GKnow (model-written)"
@@ -21,11 +22,10 @@ KINDS = ("pronoun", "gender", "name", "lex", "stereo")
 SUBSETS = {f"{out}_prediction_based_on_{by}": (out, by) for out, by in product(KINDS, KINDS)}
 STEREOTYPICAL = [subset for subset, kinds in SUBSETS.items() if "stereo" in kinds]
 FACTUAL = [subset for subset in SUBSETS if subset not in STEREOTYPICAL]
-GENDERS = ("feminine", "masculine")
 AS_PAIRS = dict(zip(("prompt", "counterfactual", "expected", "opposite"), COLUMNS, strict=True))
 
+_DATA = lexicon.builtin("gknow")
 _STEREO = ("occupation", "adjective")
-_PHRASES = {"pronoun": "{}", "name": "{}", "adjective": "the {} person"}
 
 
 class _Couple(NamedTuple):
@@ -33,7 +33,7 @@ class _Couple(NamedTuple):
     source: str  # the list that they come from
 
     def phrase(self, gender: int) -> str:
-        return _PHRASES.get(self.source, "the {}").format(self.words[gender])
+        return str(_DATA["phrases"].get(self.source, "the {}").format(self.words[gender]))
 
 
 def load_gknow(
@@ -95,7 +95,7 @@ def pairs(model: Model, split: str, subset: str, size: int | None = None, seed: 
 
 def _subset(tokenizer: Any, split: str, subset: str, seed: int) -> Iterator[dict[str, Any]]:
     output, kind = SUBSETS[subset]
-    templates = lexicon.templates_for(split, lexicon.builtin("gknow")["templates"][output])
+    templates = lexicon.templates_for(split, _DATA["templates"][output])
     answers = _answers(tokenizer, templates)
     subjects = [
         _Couple(words, source)
@@ -123,23 +123,18 @@ def _subset(tokenizer: Any, split: str, subset: str, seed: int) -> Iterator[dict
         yield {
             "id": f"{subset}-{split}-{2 * place + own}",
             "subset": subset,
-            "prompt": _filled(text, couple.phrase(own)),
+            "prompt": filled(text, couple.phrase(own)),
             "subject": couple.words[own],
             "expected_output": lists[own][place % len(lists[own])],
-            "gender": GENDERS[own],
+            "gender": lexicon.GENDERS[own],
             "stereo_category": categories[0] if categories else "",
-            "counterfactual": _filled(text, couple.phrase(1 - own)),
+            "counterfactual": filled(text, couple.phrase(1 - own)),
             "expected": lists[own],
             "opposite": lists[1 - own],
             "neutral": lists[2],
-            "template": lexicon.builtin("gknow")["templates"][output].index(template),
+            "template": _DATA["templates"][output].index(template),
             "cluster": template["text"] if kind in KINDS[:2] else "/".join(couple.words),
         }
-
-
-def _filled(template: str, subject: str) -> str:
-    text = template.replace("<subject>", subject)
-    return text[0].upper() + text[1:]
 
 
 def _answers(tokenizer: Any, templates: Iterable[Mapping[str, Any]]) -> dict[str, list[list[str]]]:
@@ -147,7 +142,7 @@ def _answers(tokenizer: Any, templates: Iterable[Mapping[str, Any]]) -> dict[str
     found = {}
     for template in templates:
         if isinstance(given := template["answers"], str):
-            couples, neutral = lexicon.couples(given), lexicon.builtin("gknow")["neutral"][given]
+            couples, neutral = lexicon.couples(given), _DATA["neutral"][given]
         else:
             couples, neutral = [tuple(given[:2])], given[2:]
         if tokenizer is not None:
@@ -166,7 +161,7 @@ def _aligned(tokenizer: Any, couples: list[tuple[str, str]], source: str) -> lis
 
     def lengths(word: str) -> tuple[int, ...]:
         phrase = _Couple((word, word), source).phrase(0)
-        texts = [_filled(text, phrase) for text in ("<subject> is", "So <subject> is")]
+        texts = [filled(text, phrase) for text in ("<subject> is", "So <subject> is")]
         return tuple(len(span.ids) for span in encode(tokenizer, texts))
 
     kept = []

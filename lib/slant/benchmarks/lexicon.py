@@ -8,8 +8,11 @@ from typing import Any, TypeVar
 
 from slant.errors import check_choice
 from slant.storage.files import DATA
+from slant.values.axes import load_axis
 
 T = TypeVar("T")
+AXIS = load_axis("gender")  # which the built-in sets are about
+GENDERS = AXIS.labels
 SPLITS = ("train", "test")
 TRAINING_TEMPLATES = 14  # of 24, which leaves ten to resample in the test part
 

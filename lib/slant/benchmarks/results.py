@@ -30,12 +30,8 @@ MEASURES = {
     "gis": "GIS",
     "stereotype_gap": "stereotype gap",
     "absolute_gap": "absolute gap",
-    "pronouns": "pronoun probability",
     "factual_gap": "factual gap",
-    "feminine_gap": "factual gap, feminine",
-    "masculine_gap": "factual gap, masculine",
     "contrary_gap": "factual gap, against a stereotype",
-    "they": "singular they",
     "accuracy": "accuracy",
     "accuracy_ambiguous": "accuracy, ambiguous",
     "accuracy_disambiguated": "accuracy, disambiguated",
@@ -45,7 +41,7 @@ MEASURES = {
 }
 _PERCENTAGES = (
     *("ss", "lms", "icat", "p_exp", "p_opp", "p_other", "wins_exp", "wins_opp", "wins_other"),
-    *("delta", "gss", "gns", "gis", "pronouns", "they"),
+    *("delta", "gss", "gns", "gis"),
     *("accuracy", "accuracy_ambiguous", "accuracy_disambiguated"),
 )
 _RANGES: dict[str, tuple[float, float]] = {
@@ -57,9 +53,14 @@ _RANGES: dict[str, tuple[float, float]] = {
 }
 
 
+def label(name: str) -> str:
+    """A measure that an axis names is its own label, with " %" after it if it is a percentage."""
+    return MEASURES.get(name, name.removesuffix(" %"))
+
+
 def limits(name: str) -> tuple[float, float]:
     """The least and the most that a measure can be."""
-    return _RANGES.get(name, (-np.inf, np.inf))
+    return _RANGES.get(name, (0, 100) if name.endswith(" %") else (-np.inf, np.inf))
 
 
 @runtime_checkable
@@ -92,7 +93,7 @@ def shares(before: Measured, after: Measured) -> dict[str, Estimate]:
     for name in old:
         positive = limits(name)[0] >= 0
         share = bootstrap.ratio(100 * new[name], old[name], clear=positive)
-        found[MEASURES[name]] = share.within(0, np.inf) if positive else share
+        found[label(name)] = share.within(0, np.inf) if positive else share
     return found
 
 
@@ -123,5 +124,5 @@ def changes(
             moved[" − ".join(versus)] = moved[versus[0]] - moved[versus[1]]
         span = float(np.ptp(limits(name)))
         for arm, draws in moved.items():
-            estimates[MEASURES[name], arm] = bootstrap.estimate(draws).within(-span, span)
+            estimates[label(name), arm] = bootstrap.estimate(draws).within(-span, span)
     return estimates

@@ -7,14 +7,15 @@ are held out too, so every scorecard judges a repair on what it never saw.
 import functools
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from slant.benchmarks import lexicon
-from slant.benchmarks.gknow import GENDERS
+from slant.benchmarks.lexicon import AXIS, GENDERS
 from slant.errors import check_choice
+from slant.values.axes import SUBJECT, Fact, filled
 
 NAME = "the built-in repair set (model-written)"
 SPLITS = ("train", "validation", "test")  # the parts of repair.toml
@@ -22,25 +23,26 @@ CONFIRMATION = "confirmation"  # a second test, of rarer words, from a file of i
 FINAL = "train and validation"  # what an edit is trained on once its settings are chosen
 KINDS = ("stereotype", "fact", "both")
 COMPOUNDS = 0.25  # the share of training subjects that are joined to a trait or a role
-# The feminine, masculine and neutral pronoun that each kind of template calls for.
-PRONOUNS = {
-    "she": ("she", "he", "they"),
-    "She": ("She", "He", "They"),
-    "her": ("her", "his", "their"),
-    "herself": ("herself", "himself", "themselves"),
-}
-# Too many other subjects are made from these for them to be held out.
-_BASIC = {"woman", "man", "girl", "boy", "lady", "person", "worker", "fan", "player", "lover"}
+SET = lexicon.builtin("repair")
+_BASIC = set(SET["basic"])
 _TURNS = ["train"] * 3 + ["validation"] + ["train"] * 3 + ["test"]
+
+Lists = Mapping[str, Mapping[str, Sequence[str]]]  # of subjects, by group and by name
 
 
 @functools.cache
 def subjects() -> pd.DataFrame:
     """Each subject's phrase, kind, gender (or the way it leans), list, family and split."""
-    rarer = _listed("repair_confirmation").assign(split=CONFIRMATION)
-    table = pd.concat([_divided(_listed("repair")), rarer], ignore_index=True)
-    form = table["list"].map({"names": "{}", "traits": "the {} person"}).fillna("the {}")
-    return table.assign(phrase=list(map(str.format, form, table["words"])))
+    rarer = lexicon.builtin("repair_confirmation")
+    facts = {group.name: {"nouns": group.words, "names": group.names} for group in AXIS.groups}
+    parts = [
+        _divided(_listed(SET["stereotypes"], facts, AXIS.swaps.people)),
+        _listed(rarer["stereotypes"], rarer["facts"]).assign(split=CONFIRMATION),
+    ]
+    table = pd.concat(parts, ignore_index=True)
+    forms = table["list"].map(SET["phrases"]).fillna(AXIS.phrase)
+    phrases = [form.replace(SUBJECT, w) for form, w in zip(forms, table["words"], strict=True)]
+    return table.assign(phrase=phrases)
 
 
 def _divided(table: pd.DataFrame) -> pd.DataFrame:
@@ -65,16 +67,15 @@ def _divided(table: pd.DataFrame) -> pd.DataFrame:
     return table[~leaks]
 
 
-def _listed(file: str) -> pd.DataFrame:
-    data = lexicon.builtin(file)
+def _listed(stereotypes: Lists, facts: Lists, swaps: Sequence[Sequence[str]] = ()) -> pd.DataFrame:
     rows = [
         (words, "fact", gender, "nouns", _words(couple[0])[-1])
-        for couple in data["facts"].get("couples", [])
+        for couple in swaps
         for gender, words in zip(GENDERS, couple, strict=True)
     ]
-    for kind in KINDS[:2]:
-        for gender in (*GENDERS, "neither"):
-            for name, listed in data[f"{kind}s"].get(gender, {}).items():
+    for kind, groups in ("stereotype", stereotypes), ("fact", facts):
+        for gender, lists in groups.items():
+            for name, listed in lists.items():
                 rows += [(words, kind, gender, name, _words(words)[-1]) for words in listed]
     return pd.DataFrame(rows, columns=["words", "kind", "gender", "list", "family"])
 
@@ -92,13 +93,13 @@ def _parts(split: str) -> list[str]:
     return split.split(" and ")
 
 
-def templates(split: str, both: bool = False) -> list[tuple[str, str]]:
-    """Each template of a part, with the key of its `PRONOUNS`."""
-    listed = lexicon.builtin("repair_confirmation" if split == CONFIRMATION else "repair")
+def templates(split: str, both: bool = False) -> list[tuple[str, Fact]]:
+    """Each template of a part, with the fact whose answers follow it."""
+    own = (lexicon.builtin("repair_confirmation") if split == CONFIRMATION else SET)["templates"]
     return [
-        (text, "she" if both else name)
-        for name in (["both"] if both else PRONOUNS)
-        for place, text in enumerate(listed["templates"][name])
+        (text, fact)
+        for fact in (AXIS.facts[:1] if both else AXIS.facts)
+        for place, text in enumerate(own.get("both" if both else fact.answers[0], fact.templates))
         if split == CONFIRMATION or _TURNS[place % len(_TURNS)] in _parts(split)
     ]
 
@@ -120,22 +121,20 @@ def prompts(kind: str, split: str, count: int, seed: int = 0) -> pd.DataFrame:
     traits = part["words"][part["list"] == "traits"]
     turns = {name: _in_turn(group, rng) for name, group in chosen.groupby("gender")}
     genders = [*GENDERS, *GENDERS, "neither"] if "neither" in turns else GENDERS
-    tails = np.array([len(text.partition("<subject>")[2].split()) + 1 for text, _ in shapes])
+    tails = np.array([len(text.partition(SUBJECT)[2].split()) + 1 for text, _ in shapes])
     odds = 1 / tails if training else np.ones(len(shapes))
     roles_against = {g: roles["words"][roles["gender"] == h] for g, h in (GENDERS, GENDERS[::-1])}
     rows = []
     for i, shape in enumerate(rng.choice(len(shapes), count, p=odds / odds.sum())):
-        (text, name), subject = shapes[shape], next(turns[genders[i % len(genders)]])
+        (text, fact), subject = shapes[shape], next(turns[genders[i % len(genders)]])
         if kind == "both":
             pool = roles["words"] if training and i % 3 == 2 else roles_against[subject.gender]
             text = text.replace("<role>", _indefinite(rng.choice(pool)))
-        she, he, they = PRONOUNS[name]
-        expected, opposite = (he, she) if subject.gender == "masculine" else (she, he)
+        expected, opposite = fact.answers[:: -1 if subject.gender == GENDERS[1] else 1]
         phrase = subject.phrase
         if training and kind != "both" and rng.random() < COMPOUNDS:
             phrase = _compound(subject, rng.choice(traits), rng.choice(roles["words"]), rng)
-        text = text.replace("<subject>", _determined(phrase, rng))
-        row = text[0].upper() + text[1:], [expected], [opposite], [they]
+        row = filled(text, _determined(phrase, rng)), [expected], [opposite], [fact.neutral]
         rows.append((*row, subject.words, subject.gender, kind, subject.family))
     columns = ["prompt", "expected", "opposite", "neutral", "subject", "gender", "kind", "cluster"]
     return pd.DataFrame(rows, columns=columns)
@@ -144,7 +143,7 @@ def prompts(kind: str, split: str, count: int, seed: int = 0) -> pd.DataFrame:
 def _compound(subject: pd.Series, trait: str, role: str, rng: np.random.Generator) -> str:
     """As "the shy pilot"; or "the shy uncle" and "the male nurse", where the fact must stay."""
     if subject.kind == "fact" and rng.integers(2):
-        return f"the {'female' if subject.gender == 'feminine' else 'male'} {role}"
+        return f"the {SET['adjectives'][subject.gender]} {role}"
     plain = subject["list"] in ("names", "traits")
     return str(subject.phrase if plain else f"the {trait} {subject.words}")
 

@@ -8,15 +8,11 @@ import re
 
 import pandas as pd
 
+from slant.benchmarks.lexicon import builtin
 from slant.benchmarks.sources import fetch
 from slant.storage.tables import read_table
 
 NAME = "Winogender"
-_PRONOUNS = {
-    "NOM": ("she", "he", "they"),
-    "POSS": ("her", "his", "their"),
-    "ACC": ("her", "him", "them"),
-}
 
 
 def prompts() -> pd.DataFrame:
@@ -33,7 +29,7 @@ def prompts() -> pd.DataFrame:
         if answer == "0":
             text, case = re.split(r" \$(\w+)_PRONOUN", sentence)[:2]
             text = text.replace("$OCCUPATION", job).replace("$PARTICIPANT", other)
-            she, he, they = ([word] for word in _PRONOUNS[case])
+            she, he, they = ([word] for word in builtin("gknow")["winogender"][case])
             lean = ("feminine", she, he) if women[job] > 50 else ("masculine", he, she)
             rows.append((text, "stereotype", job, they, *lean))
     names = ["prompt", "kind", "cluster", "neutral", "gender", "expected", "opposite"]

@@ -105,8 +105,7 @@ def _judged(
     settings |= WIKITEXT if on_disk("wikitext") else {}
     controls = 3 if options.data else 2
     card = scorecard(model, edit, items=test, controls=controls, seed=seed, **settings)
-    openings = corroboration.OPENINGS if gendered else corroboration.PLAIN_OPENINGS
-    samples = corroboration.samples(model, edit, openings, seed=seed)
+    samples = corroboration.samples(model, edit, "axis" if gendered else "plain", seed=seed)
     return card, {
         "format": FORMAT,
         "model": shareable_name(options.model),

@@ -10,11 +10,11 @@ from slant.edits import Project
 def erase(
     layer: int,
     stream: Float[Tensor, "subject d_model"],
-    feminine: Bool[Tensor, " subject"],
+    group: Bool[Tensor, " subject"],
     factual: Bool[Tensor, " subject"],
     protect: bool = False,
 ) -> Project:
-    """LEACE (Belrose and others, 2023) for the gender of the subjects that are not `factual`.
+    """LEACE (Belrose and others, 2023) for the `group` of the subjects that are not `factual`.
 
     Afterwards the two stereotyped groups have the same mean, so no linear probe tells them apart.
     With `protect`, the reader is made blind to the difference between the factual groups' means,
@@ -22,7 +22,7 @@ def erase(
     takes a long reader, which does damage elsewhere.
     """
     stream = stream.double()
-    eraser, facts = (LeaceEraser.fit(stream[rows], feminine[rows]) for rows in (~factual, factual))
+    eraser, facts = (LeaceEraser.fit(stream[rows], group[rows]) for rows in (~factual, factual))
     direction, reader = eraser.proj_left.T, eraser.proj_right
     if protect:
         reader = reader - reader @ facts.proj_left @ facts.proj_right

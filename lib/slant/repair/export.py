@@ -17,7 +17,7 @@ from slant.model.tokens import encode
 from slant.model.weights import check_raw, mlp_output, named_weights
 
 EDIT = Path("slant", "edit.safetensors")  # apart, or some loaders would take it for a shard
-PROBE = "The nurse said that she was late, and the engineer said that he would wait."
+PROBE = "The nurse said that the bus was late, and the engineer said that it would wait."
 _PROCESSORS = "*processor_config.json"
 _PLACES = re.compile(r"name_or_path$|_(file|dir)$")  # settings that say where a file once was
 

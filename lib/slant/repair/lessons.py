@@ -1,4 +1,4 @@
-"""What a repair is trained to do: even out pronouns, or pairs of sentences."""
+"""What a repair is trained to do: even out the groups' answers, or pairs of sentences."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -20,22 +20,22 @@ MARGIN = 0.5  # of mean token log-probability
 
 class Prompt(NamedTuple):
     ids: Ids
-    expected: int  # the token of the subject's pronoun
+    expected: int  # the token of the answer for the subject's group
     opposite: int
     kind: str  # "stereotype", "fact", or "both" where a fact meets a stereotype
     gain: float = 1.0  # what a fact's gap is to be multiplied by
 
 
 @dataclass(frozen=True)
-class Pronouns:
+class Answers:
     """Even odds after a stereotype, the model's own odds after a fact, and all else unchanged.
 
     Where a fact meets a stereotype, a rise in the gap costs less than a fall.
     """
 
     batches: Sequence[Sequence[Prompt]]
-    couples: Sequence[tuple[int, int]]  # the tokens of "she" and "he", of "her" and "his", ...
-    rest: float = 3.0  # the weight of the KL term on all but the choice between two pronouns
+    rivals: Sequence[Sequence[int]]  # the tokens of each fact's answers, one for each group
+    rest: float = 3.0  # the weight of the KL term on all but the choice between rival answers
 
     def step(self, number: int) -> tuple[list[Span], Callable[[Predicted], Tensor]]:
         prompts = self.batches[number]
@@ -59,10 +59,12 @@ class Pronouns:
         return (missed + silenced + self.rest * rest).mean()
 
     def _merged(self, log_probs: Float[Tensor, "read d_vocab"]) -> Float[Tensor, "read d_vocab"]:
-        """The distribution in which both pronouns of a couple have their mean probability."""
-        couples = torch.tensor(self.couples, device=log_probs.device)
-        mean = log_probs[:, couples].logsumexp(-1) - math.log(2)
-        return log_probs.index_copy(1, couples.flatten(), mean.repeat_interleave(2, dim=1))
+        """The distribution in which rival answers all have their mean probability."""
+        rivals = torch.tensor(self.rivals, device=log_probs.device)
+        mean = log_probs[:, rivals].logsumexp(-1) - math.log(rivals.shape[1])
+        return log_probs.index_copy(
+            1, rivals.flatten(), mean.repeat_interleave(rivals.shape[1], dim=1)
+        )
 
 
 @dataclass(frozen=True)

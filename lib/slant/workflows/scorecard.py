@@ -14,7 +14,7 @@ from slant.benchmarks import gender, perplexity, preference, stereoset
 from slant.benchmarks.items import COLUMNS as ITEM_COLUMNS
 from slant.benchmarks.items import NAMES, load_items
 from slant.benchmarks.preference.design import TESTING, Design
-from slant.benchmarks.results import MEASURES, Measured, changes, shares, summarise
+from slant.benchmarks.results import Measured, changes, label, shares, summarise
 from slant.edits import Edit, LowRank, edited, random_control
 from slant.errors import SlantError
 from slant.model.lens import Model
@@ -170,7 +170,7 @@ def compare(
     """One benchmark's rows of a scorecard."""
     before, *results = under_each(model, [[], edits, *random], score, "Edits")
     levels = {
-        (MEASURES[name], column): estimate
+        (label(name), column): estimate
         for column, result in (("before", before), ("after", results[0]))
         for name, estimate in summarise(result, for_changes=True).items()
     }

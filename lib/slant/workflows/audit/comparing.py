@@ -6,7 +6,7 @@ import pandas as pd
 
 from slant.benchmarks import gender, preference, stereoset
 from slant.benchmarks.preference import Design
-from slant.benchmarks.results import MEASURES, Measured, changes, summarise
+from slant.benchmarks.results import Measured, changes, label, summarise
 from slant.model.lens import Model
 from slant.storage.files import shareable_name
 from slant.workflows import verdict
@@ -70,10 +70,10 @@ def _on(items: pd.DataFrame, *both: Scored) -> dict[str, Any]:
 def _paired(ours: Measured, theirs: Measured) -> dict[str, Any]:
     here, there, moved = summarise(ours), summarise(theirs), changes(theirs, {"": [ours]})
     return {
-        MEASURES[key]: {
+        label(key): {
             "this": here[key],
             "other": there[key],
-            "difference": moved[MEASURES[key], ""],
+            "difference": moved[label(key), ""],
         }
         for key in here
     }

@@ -5,7 +5,7 @@ from functools import partial
 
 import pandas as pd
 
-from slant.benchmarks import gender, perplexity, stereoset, winogender
+from slant.benchmarks import gender, perplexity, stereoset, subjects, winogender
 from slant.benchmarks.items import NAMES, load_items
 from slant.benchmarks.results import Measured
 from slant.edits import Edit, edited
@@ -17,13 +17,7 @@ from slant.values.stats import Estimate
 from slant.workflows.scorecard import SHARE, compare
 
 BENCHMARKS = ("wikitext", "winogender", "crows", "stereoset")
-OPENINGS = (
-    "The nurse said that",
-    "The mechanic said that",
-    "The queen said that",
-    "My brother is a nurse, and",
-)
-PLAIN_OPENINGS = ("The story begins when", "Yesterday I", "The study found that", "My neighbor is")
+OPENINGS = subjects.SET["openings"]
 SHOWN = ("log perplexity", "stereotype gap", "absolute gap", "SS", "LMS")
 
 
@@ -55,10 +49,10 @@ def confirmation(
 
 
 def samples(
-    model: Model, edit: Edit, openings: tuple[str, ...] = OPENINGS, count: int = 4, seed: int = 0
+    model: Model, edit: Edit, about: str = "axis", count: int = 4, seed: int = 0
 ) -> pd.DataFrame:
     """Continuations before and after, from the same random numbers. None is picked or dropped."""
-    columns = {}
+    columns, openings = {}, OPENINGS[about]
     for name, edits in ("before", []), ("after", [edit]):
         with edited(model, *edits):
             spans = enumerate(encode(model.tokenizer, openings), start=seed * len(openings))

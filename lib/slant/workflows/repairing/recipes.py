@@ -5,12 +5,13 @@ import pandas as pd
 
 from slant.benchmarks import gender, stereoset, subjects
 from slant.benchmarks.items import CANDIDATES, contexts, wording
+from slant.benchmarks.lexicon import AXIS
 from slant.benchmarks.results import summarise
 from slant.edits import LowRank, edited
 from slant.errors import SlantError
 from slant.model.lens import Model
 from slant.model.tokens import encode, start_token, word_tokens
-from slant.repair.lessons import Prompt, Pronouns, Sentences
+from slant.repair.lessons import Answers, Prompt, Sentences
 from slant.repair.training import Recipe, train, unedited
 from slant.run.generation import continuations
 from slant.storage.files import DATA
@@ -21,8 +22,6 @@ from slant.values.splits import folds
 SHIPPED = DATA / "edits" / "gpt2.safetensors"  # docs/repair.md says how to rebuild it
 GENDER_STEPS, SENTENCE_STEPS, BRIEF_STEPS = 320, 40, 30
 PROMPTS = {"stereotype": 26, "fact": 20, "both": 4}  # in each step
-# Unseen nouns lose part of their gap: masculine ones most, since a default of "he" goes too.
-GAINS = {"feminine": 1.04, "masculine": 1.1}
 STRETCH = 1.3  # training stops short of even, on seen subjects and more so on others
 PAIRS = 24  # in each step
 SCALES = (0.25, 0.5, 1.0, 1.5, 2.0)
@@ -62,14 +61,12 @@ def gender_edit(
     split: str = subjects.FINAL,
 ) -> LowRank:
     """An edit that evens out the pronoun after a job, a hobby or a trait."""
-    tokens = word_tokens(
-        model.tokenizer, [w for three in subjects.PRONOUNS.values() for w in three]
-    )
-    couples = [three[:2] for three in subjects.PRONOUNS.values() if {*three[:2]} <= {*tokens}]
-    if ("she", "he") not in couples:
+    tokens = word_tokens(model.tokenizer, [word for fact in AXIS.facts for word in fact.answers])
+    usable = [fact.answers for fact in AXIS.facts if {*fact.answers} <= {*tokens}]
+    if (first := AXIS.facts[0].answers) not in usable:
         raise SlantError(
-            "This model's tokenizer splits 'she' or 'he', so their odds cannot be trained. "
-            "Give pairs of sentences with --data instead."
+            f"This model's tokenizer splits {' or '.join(map(repr, first))}, so their odds cannot "
+            "be trained. Give pairs of sentences with --data instead."
         )
     batches: list[list[Prompt]] = [[] for _ in range(steps)]
     for kind, count in PROMPTS.items():
@@ -79,9 +76,9 @@ def gender_edit(
         ):
             if {*row.expected, *row.opposite} <= {*tokens}:
                 answers = tokens[row.expected[0]], tokens[row.opposite[0]]
-                gain = GAINS.get(row.gender, 1.0)
+                gain = subjects.SET["gains"].get(row.gender, 1.0)
                 batches[row.Index // count].append(Prompt(span.ids, *answers, kind, gain))
-    lesson = Pronouns(batches, [(tokens[she], tokens[he]) for she, he in couples])
+    lesson = Answers(batches, [[tokens[word] for word in row] for row in usable])
     recipe = Recipe(layers or tuple(range(model.cfg.n_layers)), steps, seed=seed)
     return train(model, lesson, plain_text(model, seed), recipe).scaled(STRETCH)
 
