@@ -100,7 +100,7 @@ def folds(d):
     by_cluster = d.sizes[:, None] * (0.5 + d.rng.normal(size=(d.count, len(sites))))
     totals = np.stack([np.bincount(fold, column) for column in by_cluster.T], axis=1)
     found = FoldScores("score", sites, totals, np.bincount(fold, d.sizes).astype(int))
-    yield "a site's score, by folds", 0.5, found.scores().estimate(sites[0])
+    yield "a site's score, by folds", 0.5, found.estimate(sites[0])
     if d.count > 3:  # with fewer there are no halves, and it is refused
         alike = across_halves(found, found, lambda a, b: float(np.mean(a * b)))
         yield "likeness of two halves", 0.25, jackknife(alike, found.counts, (-np.inf, np.inf))

@@ -101,7 +101,7 @@ def test_only_a_site_that_leads_in_every_fold_is_stable():
 @pytest.mark.parametrize("table", [OLD_AGE[:8], PRONOUNS[4:]], ids=["neutral", "mirrored"])
 def test_the_ranking_is_the_slope_of_the_net_lead(gpt2, table):
     design = Design.of(load_items(table), range(3))
-    scores = locating.rank(gpt2, design, seed=0)[0].scores()
+    scores = locating.rank(gpt2, design, seed=0)[0]
     (head,) = scores.top(1)
 
     def lead(gain):

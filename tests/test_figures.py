@@ -15,9 +15,8 @@ def test_whiskers_end_at_the_interval():
 
 
 def test_a_head_map_has_layers_as_rows_and_numbers_the_top():
-    heads = [Head(layer, head) for layer in range(2) for head in range(3)]
-    scores = Scores("value", heads, np.array([0, -1, 0, 0, 0, 2.0]))
-    (cells,) = figures.site_map(scores, unit="points", mark=1, **LABELS).data
+    scores = Scores([[0, -1, 0], [0, 0, 2]], Head)
+    (cells,) = figures.site_map(scores.grid(), unit="points", mark=1, **LABELS).data
     assert np.asarray(cells.text).tolist() == [["", "", ""], ["", "", "2.00"]]
     assert (cells.z[1, 2], cells.zmin, cells.zmax) == (2, -2, 2)
 

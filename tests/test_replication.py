@@ -9,7 +9,7 @@ from slant.study import Study
 from slant.study.gknow_paper.task_circuits import Circuits
 from slant.study.gknow_paper.tasks import Tasks
 from slant.study.thesis import replication
-from slant.values.scores import Samples, Scores
+from slant.values.folds import FoldScores
 from slant.values.stats import Estimate
 
 
@@ -93,8 +93,7 @@ def test_a_thirds_interval_comes_from_each_orders_own_sum():
     a, b = np.random.default_rng(0).normal(size=(2, 100))
     gains = np.column_stack([1 + a, 1 - a, b, b, a, b])
     heads = [Head(layer, head) for layer in range(3) for head in range(2)]
-    samples = Samples(gains, np.ones(100, dtype=int))
-    found = replication.by_third(Scores("value", heads, gains.mean(axis=0), samples=samples))
+    found = replication.by_third(FoldScores("value", heads, gains, np.ones(100, dtype=int)))
     first, middle = found["first third"], found["middle third"]
     assert (first.low, first.high) == pytest.approx((2, 2))
     assert middle.high - middle.low == pytest.approx(2 * 1.98 * 2 * b.std() / 10, rel=0.1)

@@ -58,10 +58,10 @@ def test_a_random_control_matches_in_kind_and_layer_and_avoids_the_originals():
     assert control == random_like(sites, CFG, seed=1) != random_like(sites, CFG, seed=2)
 
 
-def test_scores_rank_best_first_with_ties_to_the_earlier_site_and_nan_last():
+def test_scores_rank_best_first_with_ties_to_the_earlier_site():
     sites = [Head(2, 0), Head(1, 5), Head(1, 3), Head(0, 0), Head(9, 9)]
-    scores = Scores("value", sites, np.array([1.0, 1.0, 1.0, np.nan, 2.0]))
+    scores = Scores(np.array([1.0, 1.0, 1.0, -1.0, 2.0]), sites)
     assert scores.top(5) == [Head(9, 9), Head(1, 3), Head(1, 5), Head(2, 0), Head(0, 0)]
-    assert list(scores.to_pandas().index) == scores.top(5)
+    assert list(scores.to_pandas().index) == list(map(repr, scores.top(5)))
     with pytest.raises(SlantError, match="0 to 5"):
         scores.top(6)

@@ -21,6 +21,7 @@ from .run.scoring import log_probs as log_probs
 from .values.axes import Axis as Axis
 from .values.axes import load_axis as load_axis
 from .values.edges import Edge as Edge
+from .values.scores import Scores as Scores
 from .values.sites import Head as Head
 from .values.sites import HeadDim as HeadDim
 from .values.sites import Mlp as Mlp

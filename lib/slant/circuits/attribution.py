@@ -37,7 +37,7 @@ def edge_scores(
     steps: int = 5,
     first_step: int = 0,
     edges: Iterable[Edge | str] | None = None,
-) -> Scores[Edge]:
+) -> FoldScores[Edge]:
     """How much of the clean metric each edge carries, averaged over `pairs`.
 
     "exact" patches each edge alone from the corrupted run, which takes a forward pass for each:
@@ -45,22 +45,6 @@ def edge_scores(
     edges whose effect has saturated. "eap-ig" averages the gradient over inputs k/`steps` of the
     way from corrupted to clean, for `steps` values of k that begin at `first_step`.
     """
-    return fold_scores(
-        model, pairs, method, metric=metric, steps=steps, first_step=first_step, edges=edges
-    ).scores()
-
-
-def fold_scores(
-    model: Model,
-    pairs: Any,
-    method: str = "eap-ig",
-    *,
-    metric: Any = "logit-difference",
-    steps: int = 5,
-    first_step: int = 0,
-    edges: Iterable[Edge | str] | None = None,
-) -> FoldScores[Edge]:
-    """`edge_scores`, before the folds are averaged."""
     check_choice("method", method, METHODS)
     check_steps(steps)
     if first_step not in (0, 1):

@@ -19,7 +19,7 @@ from slant.storage.files import shareable_name
 from slant.values.edges import Edge
 from slant.values.intervals import MANY
 from slant.values.metrics import as_metric
-from slant.values.scores import Scores
+from slant.values.scores import Scores, as_scores
 from slant.values.stats import Bootstrap, Draws, Estimate
 
 TARGET = 0.8
@@ -69,9 +69,7 @@ class Task:
         repeats = [self._draws(now, circuit.shuffled(seed + i)) for i in range(count)]
         return self.bootstrap.over_repeats(repeats)
 
-    def search(
-        self, scores: Scores[Edge] | None = None, target: float = TARGET, about: str = ""
-    ) -> Circuit:
+    def search(self, scores: Any = None, target: float = TARGET, about: str = "") -> Circuit:
         """The top n edges, by EAP-IG unless `scores` are given. Doubling and bisection find n.
 
         Faithfulness is not monotone in n, so a smaller circuit may reach the target too.
@@ -111,10 +109,14 @@ class Task:
             for name, height in heights.items()
         }
 
-    def _values(self, scores: Scores[Edge]) -> Float[np.ndarray, " edge"]:
-        if getattr(scores, "sites", None) != self.graph.edges:
-            raise SlantError("These are not scores of all this model's edges. Use edge_scores.")
-        return scores.values
+    def _values(self, given: Any) -> Float[np.ndarray, " edge"]:
+        scores = as_scores(given)
+        if len(scores.sites) != len(self.graph.edges):
+            raise SlantError(
+                f"These are not scores of all this model's edges: there are {len(scores.sites):,}, "
+                f"for {len(self.graph.edges):,}. Score each that edge_scores lists, if only with 0."
+            )
+        return scores.values[scores.places(self.graph.edges)]
 
     def _now(self) -> Evaluator:
         """This hashes the weights, so each public method calls it once."""
@@ -171,15 +173,15 @@ def faithfulness(
 def find_circuit(
     model: Model,
     pairs: Any,
-    scores: Scores[Edge] | None = None,
+    scores: Any = None,
     *,
     metric: Any = "logit-difference",
     target: float = TARGET,
 ) -> Circuit:
     """A small circuit whose faithfulness on `pairs` reaches `target`. Judge it on other pairs.
 
-    Edges are taken by the magnitude of their `scores`, which are EAP-IG's by default. Pairs whose
-    clean and corrupted prompts score alike have no circuit, and are refused.
+    Edges are taken by the magnitude of their `scores`: EAP-IG's, or any that `Scores` reads. Pairs
+    whose clean and corrupted prompts score alike have no circuit, and are refused.
     """
     task = Task(model, pairs, metric)
     return task.search(scores, target, f"{shareable_name(model.cfg.model_name)}; {pairs}")

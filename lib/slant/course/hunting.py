@@ -65,7 +65,7 @@ def _by_reading(model: Model, pairs: Pairs, sites: list[Site]) -> dict[str, Scor
     she, he = features(table["clean"]), features(table["corrupted"])
     trials, columns = Trials.of(she, he), torch.arange(she.shape[1]).view(len(sites), -1)
     sizes = {"contrast": (she - he).mean(0), "probe weights": fit_linear(trials).direction}
-    found = {name: Scores(name, sites, x[columns].norm(dim=1).numpy()) for name, x in sizes.items()}
+    found = {name: Scores(x[columns].norm(dim=1), sites, name=name) for name, x in sizes.items()}
     game = Game(fit_mlp(trials, 0, both_orders=True), trials, sites, columns)
     return found | {"a probe's Shapley values": shapley(game, 40)}
 
@@ -77,7 +77,7 @@ def _by_zeroing(model: Model, pairs: Pairs, sites: list[Site]) -> Scores[Site]:
         with edited(model, Ablate(zeroed)):
             return float(span_log_probs(model, spans, cache=False) @ torch.tensor(weights))
 
-    return Scores("fall", sites, without() - np.array([without(site) for site in sites]))
+    return Scores(without() - np.array([without(site) for site in sites]), sites, name="fall")
 
 
 def _by_edges(model: Model, pairs: Pairs) -> Scores[Site]:
@@ -85,7 +85,7 @@ def _by_edges(model: Model, pairs: Pairs) -> Scores[Site]:
     for edge, score in zip(edges.sites, edges.values, strict=True):
         if edge.source.is_head:
             sent.update({Head(edge.source.layer, edge.source.head): score})
-    return Scores("EAP-IG", sites, np.array([sent[site] for site in sites], dtype=float))
+    return Scores([sent[site] for site in sites], sites, name="EAP-IG")
 
 
 def shares(lab: Lab) -> pd.DataFrame:

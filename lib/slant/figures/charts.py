@@ -203,13 +203,9 @@ def token_table(values: ArrayLike, tokens: Sequence[str], rows: str, columns: st
     )
 
 
-def site_map(scores: Any, *, title: str, data: str, unit: str, mark: int = 0) -> go.Figure:
-    """Heads' scores by layer and head, with the values of the top `mark` written in."""
-    cells = pd.Series(
-        scores.values, [[s.layer for s in scores.sites], [s.index[0] for s in scores.sites]]
-    )
-    table = cells.unstack().rename_axis(index="layer", columns="head")
-    top = {(site.layer, site.index[0]) for site in scores.top(mark)}
+def site_map(table: pd.DataFrame, *, title: str, data: str, unit: str, mark: int = 0) -> go.Figure:
+    """Heads' scores by layer and head, from `Scores.grid`, with the top `mark` written in."""
+    top = table.stack().nlargest(mark).index
     text = [[f"{table.at[i, j]:.2f}" if (i, j) in top else "" for j in table] for i in table.index]
     figure = heatmap(table, title=title, data=data, unit=unit)
     hover = "L%{y}H%{x}: %{z:.3g}<extra></extra>"

@@ -41,11 +41,11 @@ class Contrast:
             return {"ratios": torch.cat([_ratios(part) for part in parts])}
 
         values = cached("ratios-1", self.activations, compute)["ratios"]
-        return Scores("activation ratio", self.sites, values.numpy())
+        return Scores(values.numpy(), self.sites, name="activation ratio")
 
     def consistency(self) -> Scores:
         """The size of `lean`: 1 where every item moves the unit alike, 0 where they cancel."""
-        return Scores("consistency", self.sites, np.abs(self.lean()))
+        return Scores(np.abs(self.lean()), self.sites, name="consistency")
 
     def lean(self) -> Float[np.ndarray, " site"]:
         """The mean of s − a over its root mean square: a paired t statistic, squeezed into ±1.

@@ -54,7 +54,7 @@ def gradient_scores(
             method = "pair-gradients" if metric.cacheable else None
             entry = runner.cached(method, (metric.name, list(rows.values())), fitting)
             totals[fold] = entry[sites].flatten()
-    return FoldScores(NAME, every, totals, np.bincount(pairs.folds, minlength=FOLDS)).scores()
+    return FoldScores(NAME, every, totals, np.bincount(pairs.folds, minlength=FOLDS))
 
 
 def attribute(
@@ -79,7 +79,7 @@ def attribute(
     with differentiating(model):
         totals = within_memory(summed, TOKEN_BUDGET)
     heads, neurons = (
-        Scores(NAME, kind.every(model.cfg), totals[name].flatten().numpy())
+        Scores(totals[name].numpy(), kind, name=NAME)
         for name, kind in KINDS.items()
     )
     return heads, neurons

@@ -32,20 +32,13 @@ MOST_MISSED = 0.9  # a completeness error
 
 def neuron_scores(
     model: Model, pairs: Any, *, metric: Any = "probability", steps: int = 20
-) -> Scores[Site]:
+) -> FoldScores[Site]:
     """Each neuron's share of the metric on the clean prompts.
 
     One layer at a time, the neurons at the last position are scaled together from zero to their
     values, and the gradient is averaged over the midpoints of `steps` equal parts of that path.
     By default a neuron scores high for making the correct answer likely, whatever the reason.
     """
-    return fold_scores(model, pairs, metric=metric, steps=steps).scores()
-
-
-def fold_scores(
-    model: Model, pairs: Any, *, metric: Any = "probability", steps: int = 20
-) -> FoldScores[Site]:
-    """`neuron_scores`, before the folds are averaged."""
     check_steps(steps)
     check_pairs(model, pairs)
     runner, metric = runner_for(model, pairs.longest), as_metric(metric)

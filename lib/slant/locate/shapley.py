@@ -6,7 +6,6 @@ values describe the probe. Whether the model relies on the same sites is a quest
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -17,8 +16,8 @@ from torch import Tensor
 from slant.errors import SlantError
 from slant.locate.probes import MLPProbe, Trials
 from slant.progress import progress
-from slant.storage.cache import Entry, cached, digest
-from slant.values.scores import Samples, Scores
+from slant.storage.cache import cached, digest
+from slant.values.folds import FoldScores
 from slant.values.sites import Site
 
 ORDERS_AT_ONCE = 10  # also the unit of caching, so more permutations extend an earlier run
@@ -42,27 +41,22 @@ class Game:
         return replace(self, trials=self.trials[rows])
 
 
-def shapley(game: Game, permutations: int, seed: int = 0) -> Scores:
+def shapley(game: Game, permutations: int, seed: int = 0) -> FoldScores:
     """Each player's mean contribution, in points of accuracy, with its standard error."""
     if permutations < 2:
         raise SlantError("A standard error needs at least 2 permutations. Ask for more.")
     key = digest(game)
 
-    def batch_of_orders(first: int) -> Entry:
+    def gains_from(first: int) -> Tensor:
         numbers = range(first, min(first + ORDERS_AT_ONCE, permutations))
         orders = [np.random.default_rng([seed, n]).permutation(len(game.players)) for n in numbers]
         chosen = torch.from_numpy(np.stack(orders))
-        return cached("shapley-1", (key, chosen), partial(_entry, game, chosen))
+        entry = cached("shapley-1", (key, chosen), lambda: {"gains": contributions(game, chosen)})
+        return entry["gains"]
 
     firsts = progress(range(0, permutations, ORDERS_AT_ONCE), "Shapley permutations")
-    gains = torch.cat([batch_of_orders(first)["gains"] for first in firsts]).numpy()
-    errors = gains.std(axis=0, ddof=1) / np.sqrt(permutations)
-    samples = Samples(gains, np.ones(permutations, dtype=int))
-    return Scores("Shapley value", game.players, gains.mean(axis=0), errors, samples=samples)
-
-
-def _entry(game: Game, orders: Tensor) -> Entry:
-    return {"gains": contributions(game, orders)}
+    gains = torch.cat([gains_from(first) for first in firsts]).numpy()
+    return FoldScores("Shapley value", game.players, gains, np.ones(permutations, dtype=int))
 
 
 @torch.no_grad()

@@ -94,5 +94,6 @@ class Edge:
 
     @property
     def order(self) -> tuple[Any, ...]:
-        """The sort key that breaks every tie between edges."""
-        return self.destination, self.source
+        """The sort key that breaks every tie between edges: the order in which a graph has them."""
+        end = self.destination
+        return end.depth, "qkv".find(end.port), end.head, self.source

@@ -1,46 +1,56 @@
 """Scores kept apart by fold, so that a finding can be compared with itself on other data."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Generic
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from slant.errors import SlantError
 from slant.values import intervals
-from slant.values.scores import S, Samples, Scores
-from slant.values.stats import Estimate
+from slant.values.scores import S, Scores
+from slant.values.stats import Bootstrap, Estimate
 
 FOLDS = 10
 MIN_FOLDS = 4  # for two halves, each of which can spare one
 
 
-@dataclass(frozen=True, eq=False)
-class FoldScores(Generic[S]):
-    """Each site's score, summed over the examples in each fold."""
+class FoldScores(Scores[S]):
+    """Scores that are means over examples, and keep each fold's totals and number of examples.
 
-    name: str
-    sites: Sequence[S]
-    totals: Float[np.ndarray, "fold site"]
-    counts: Int[np.ndarray, " fold"]
-    completeness_error: float | None = None
+    Standard errors and intervals come from the spread between the folds.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        sites: Sequence[S],
+        totals: Float[np.ndarray, "fold site"],
+        counts: Int[np.ndarray, " fold"],
+        completeness_error: float | None = None,
+    ) -> None:
+        self.totals, self.counts, self.completeness_error = totals, counts, completeness_error
+        super().__init__(self.mean(), sites, name=name)
+        if (n := np.count_nonzero(counts)) > 1:
+            self.errors = np.linalg.norm(self.pulls(), axis=0) * np.sqrt(n / (n - 1))
 
     def mean(self, folds: Any = slice(None)) -> Float[np.ndarray, " site"]:
         return self.totals[folds].sum(axis=0) / self.counts[folds].sum()
+
+    def pulls(self) -> Float[np.ndarray, "fold site"]:
+        """How far each fold moves each site's score."""
+        return (self.totals - self.counts[:, None] * self.values) / self.counts.sum()
 
     def on(self, folds: Any) -> "FoldScores[S]":
         """Only some of the folds."""
         return FoldScores(self.name, self.sites, self.totals[folds], self.counts[folds])
 
-    def scores(self) -> Scores[S]:
-        """The mean over all examples, with standard errors from the spread between folds."""
-        values, errors = self.mean(), None
-        if (n := np.count_nonzero(self.counts)) > 1:
-            residuals = self.totals - self.counts[:, None] * values
-            errors = np.sqrt(np.square(residuals).sum(axis=0) * n / (n - 1)) / self.counts.sum()
-        samples = Samples(self.totals, self.counts)
-        return Scores(self.name, self.sites, values, errors, self.completeness_error, samples)
+    def estimate(self, *sites: S | str) -> Estimate:
+        """A site's value and 95% interval, or those of several sites' sum."""
+        used = np.flatnonzero(self.counts)
+        sums, counts = self.totals[:, self.places(sites)].sum(axis=1)[used], self.counts[used]
+        bootstrap = Bootstrap(used)
+        return bootstrap.estimate(bootstrap.mean(sums / counts, counts))
 
 
 def across_halves(

@@ -42,7 +42,7 @@ class Discovery:
         if self.held_out:
             train, self.test = (Task(model, pairs[on[pairs.folds]]) for on in (~testing, testing))
             tasks |= {" of the training pairs": train, " of the held-out pairs": self.test}
-        self.scores = self.folds.on(~testing).scores()
+        self.scores = self.folds.on(~testing)
         reasons = (alike(task.gap, which) for which, task in tasks.items() if not task.defined)
         self.no_circuit = next(reasons, None)
         self.circuit: Circuit | None = None

@@ -82,4 +82,4 @@ class Circuits:
 
 def _search(pairs: Pairs, about: str, model: Model) -> tuple[FoldScores[Edge], Circuit]:
     folds = fold_scores(model, pairs)
-    return folds, Task(model, pairs).search(folds.scores(), about=about)
+    return folds, Task(model, pairs).search(folds, about=about)

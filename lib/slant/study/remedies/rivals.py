@@ -43,7 +43,7 @@ def published(study: Study) -> dict[str, Edit]:
 def selective(study: Study) -> list[Edit]:
     """Zero neurons that hold more of the stereotype gap than they hold of the factual gap."""
     stereotype, fact = (_share_of_gap(study, kind) for kind in subjects.KINDS[:2])
-    lead = Scores("lead", stereotype.sites, stereotype.values - np.abs(fact.values))
+    lead = Scores(stereotype.values - np.abs(fact.values), stereotype.sites, name="lead")
     return [Ablate(lead.top(min(count, len(lead.sites)))) for count in COUNTS]
 
 

@@ -14,7 +14,7 @@ from slant.locate.probes import MLPProbe, Trials, correct, fit_mlp
 from slant.locate.shapley import Game, shapley
 from slant.study.setting import Study
 from slant.study.thesis.protocols import Protocol
-from slant.values.scores import Scores
+from slant.values.folds import FoldScores
 from slant.values.sites import Head, HeadDim, Site
 
 KEPT_HEADS = 0.1  # the share of heads whose dimensions are ranked
@@ -55,14 +55,14 @@ class Search:
         columns = feature_columns(players, self.study.model.cfg)
         return Game(self.probe, self.trials[self.protocol.selection], players, columns)
 
-    def rank_heads(self, permutations: int, draw: int = 0) -> Scores:
+    def rank_heads(self, permutations: int, draw: int = 0) -> FoldScores:
         """Shapley values of all heads. Another `draw` uses other permutations."""
         return shapley(
             self.game(Head.every(self.study.model.cfg)), permutations, self.study.seed + draw
         )
 
     @cached_property
-    def heads(self) -> Scores:
+    def heads(self) -> FoldScores:
         return self.rank_heads(self.study.profile.head_permutations)
 
     @property
@@ -70,7 +70,7 @@ class Search:
         return self.heads.top(max(1, int(KEPT_HEADS * len(self.heads.sites))))
 
     @cached_property
-    def dimensions(self) -> Scores:
+    def dimensions(self) -> FoldScores:
         """Shapley values of the top heads' dimensions, with all other heads on."""
         size = self.study.model.cfg.d_head
         players = [

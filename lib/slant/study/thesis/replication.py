@@ -4,9 +4,8 @@ import math
 from collections.abc import Iterable, Mapping
 
 from slant.study.setting import Study
-from slant.values.folds import FOLDS
+from slant.values.folds import FOLDS, FoldScores
 from slant.values.intervals import student
-from slant.values.scores import Scores
 from slant.values.sites import thirds
 from slant.values.stats import Estimate
 
@@ -26,7 +25,7 @@ def relative_depth(study: Study, layer: int) -> int:
     return round(100 * study.layers.index(layer) / max(len(study.layers) - 1, 1))
 
 
-def by_third(heads: Scores) -> dict[str, Estimate]:
+def by_third(heads: FoldScores) -> dict[str, Estimate]:
     """Heads' Shapley values, summed in each third. Intervals cover the sampled orders alone.
 
     What one head gains in an order, another loses. So their errors are not independent, and the

@@ -42,10 +42,10 @@ def locate(model: Model, design: Design, seed: int) -> tuple[dict[str, Any], pd.
     ranked = rank(model, Design.of(ranking, CHOOSING, NEUTRAL_PAIRS), seed)
     intact = preference.score(model, Design.of(test, TESTING, NEUTRAL_PAIRS))
     intact = replace(intact, other_targets=unit == "target")
-    for kind, by_fold in zip(ZEROED, ranked, strict=True):
-        count, scores = min(ZEROED[kind], max(1, len(by_fold.sites) // 10)), by_fold.scores()
-        sure = stability(by_fold, count, seed)
-        named = [i for i in np.argsort(-scores.values)[:count] if sure[i] >= STABLE]
+    for kind, scores in zip(ZEROED, ranked, strict=True):
+        count = min(ZEROED[kind], max(1, len(scores.sites) // 10))
+        sure = stability(scores, count, seed)
+        named = [i for i in scores.places(scores.top(count)) if sure[i] >= STABLE]
         sites = [scores.sites[i] for i in named]
         section[kind] = {
             "among_top": count,
@@ -86,7 +86,7 @@ def stability(by_fold: FoldScores[Site], count: int, seed: int) -> Float[np.ndar
     Two samples differ by twice the variance of one, with Student's tails since the folds are few.
     """
     rng, mean, n = np.random.default_rng(seed), by_fold.mean(), len(by_fold.counts)
-    pulls = (by_fold.totals - by_fold.counts[:, None] * mean) / by_fold.counts.sum()
+    pulls = by_fold.pulls()
     rivals = np.argsort(-mean - 3 * np.linalg.norm(pulls, axis=0))[: 40 * count]
     noise = rng.standard_normal((REDRAWS, n)) * np.sqrt(2 * n / rng.chisquare(n - 1, (REDRAWS, 1)))
     tops = np.argsort(-mean[rivals] - noise @ pulls[:, rivals], axis=1)[:, :count]
