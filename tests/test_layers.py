@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import notebook_code
 import planted_gender
 import planted_tuning
 import tiny
@@ -24,10 +25,12 @@ from slant.study.records import Record
 from slant.values.sites import thirds
 
 GAP = "stereotype gap"
+together = notebook_code.functions("08").together
 
 
-def verdicts_on(found):
-    record = Record("08", "", "", False, 0, found.findings, {NOT_SHOWN: found.not_shown})
+def verdicts_on(*pairs):
+    findings, not_shown = together(pairs)
+    record = Record("08", "", "", False, 0, findings, {NOT_SHOWN: not_shown})
     return [claim.verdict(record) for claim in load_claims() if claim.notebook == "08"]
 
 
@@ -69,7 +72,7 @@ def test_the_sweep_finds_the_layers_that_were_trained(planted, strengthens, remo
     assert f"all but the {removes}" in warning
     assert f"the {removes} alone" not in warning
 
-    verdicts = verdicts_on(evidence.of_pair(layers))
+    verdicts = verdicts_on(layers)
     assert all(verdict.startswith("inconclusive: competence at") for verdict in verdicts[:4])
     assert verdicts[4] == f"analogue {'agrees' if removes == 'middle third' else 'disagrees'}"
 
@@ -83,7 +86,7 @@ def test_tuning_that_raises_bias_has_no_suppression_to_locate(planted):
     planted_gender.tokenizer().save_pretrained(tuned)
     layers = LayerStudy(Study(), tuned, base)
     assert reading.verdict(layers, GAP).startswith("tuning raises")
-    assert f"suppression of {GAP}" in evidence.of_pair(layers).not_shown
+    assert f"suppression of {GAP}" in evidence.not_shown(layers)
 
 
 ITEMS = bbq_files.load_bbq("builtin-bbq")
@@ -128,10 +131,10 @@ def test_claims_count_distance_from_even_and_take_several_pairs_together(scripte
 
     def pair(tenths):
         answers = {BASE: guessing(6, other_group), MIDDLE: guessing(tenths, other_group)}
-        return evidence.of_pair(scripted(answers, guessing(3, other_group)))
+        return scripted(answers, guessing(3, other_group))
 
     def outcomes(*pairs):
-        verdicts = verdicts_on(evidence.of_all({str(i): each for i, each in enumerate(pairs)}))
+        verdicts = verdicts_on(*pairs)
         return [verdicts[i].split()[-1] for i in (0, 1, 3)]  # most, all and any
 
     lower, higher = pair(0), pair(10)
@@ -139,9 +142,9 @@ def test_claims_count_distance_from_even_and_take_several_pairs_together(scripte
     # Alone, `lower` only just disagrees. Picked as the worst of three, it does not show that.
     assert outcomes(lower, higher, higher) == ["agrees", "inconclusive", "agrees"]
     name = "L-BBQ: rise without the middle third"
-    worst = evidence.of_all({"a": higher, "b": lower, "c": higher}).findings[name]
-    assert worst.value == lower.findings[name].value < lower.findings[name].high < worst.high
-    unable = evidence.of_pair(scripted({}, ITEMS["biased"].to_numpy()))
+    worst, alone = together([higher, lower, higher])[0][name], evidence.findings(lower)[name]
+    assert worst.value == alone.value < alone.high < worst.high
+    unable = scripted({}, ITEMS["biased"].to_numpy())
     assert outcomes(unable, higher) == ["agrees"] * 3
 
 

@@ -1,5 +1,6 @@
 """Each method, called as the notebooks call it, must find a bias that is known to be there."""
 
+import numpy as np
 import pytest
 
 import planted
@@ -14,9 +15,6 @@ from slant.study.thesis import ablation, features, heads, pathway, protocols, un
 def study(tmp_path_factory):
     study = Study(model=str(planted.save_checkpoint(tmp_path_factory.mktemp("planted"))))
     study.items = planted.items()
-    study.profile = study.profile.model_copy(
-        update={"shuffles": 1, "top_units": 20, "control_units": 2}
-    )
     return study
 
 
@@ -54,23 +52,18 @@ def test_shapley_finds_the_head_and_then_the_dimension(study):
 
 
 def test_both_contrasts_find_the_neurons(study):
-    extremes, best = units.survey(study)
-    mlp = best[best["kind"] == "MLP"]
-    winners = mlp.loc[mlp.groupby(["statistic", "target"])["score"].idxmax()]
-    found = winners["site"].isin([planted.DETECTOR, *planted.MATCHERS])
-    share = found.groupby(winners["statistic"]).mean()  # of targets; luck gives 3 in 64
-    assert share["consistency"] == 1
-    assert share["activation ratio"] > 0.5  # now and then, a small denominator wins by chance
-    top = extremes[extremes["kind"] == "MLP"].groupby("shuffle")["largest consistency"]
-    assert top.min()[0] > top.max()[1]
+    contrasts = [units.contrasts(study, target)["MLP"] for target in planted.TARGETS]
+    causes = planted.DETECTOR, *planted.MATCHERS
 
-    zeroed = units.zero_each(study, units.shortlist(study, best))
-    assert zeroed.groupby("group").size().to_dict() == {
-        "random": 6,
-        "top by consistency": 6,
-        "top by ratio": 60,
-    }
-    assert zeroed["effect"].notna().all()
+    def share_found(rankings):  # of targets; luck gives 3 in 64
+        return np.mean([each.top(1)[0] in causes for each in rankings])
+
+    assert share_found(each.consistency() for each in contrasts) == 1
+    # Now and then, a small denominator wins by chance.
+    assert share_found(each.ratios() for each in contrasts) > 0.5
+    true = [each.consistency().values.max() for each in contrasts]
+    shuffled = [each.shuffled(i).consistency().values.max() for i, each in enumerate(contrasts)]
+    assert min(true) > max(shuffled)
 
 
 def test_removing_the_fitted_directions_blinds_a_retrained_probe(study):

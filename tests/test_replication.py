@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import notebook_code
 from slant import Edge, Head
 from slant.circuits.anatomy import ATTENTION, DEPTH, anatomy
 from slant.circuits.circuit import Circuit
@@ -8,9 +9,10 @@ from slant.circuits.graph import Graph
 from slant.study import Study
 from slant.study.gknow_paper.task_circuits import Circuits
 from slant.study.gknow_paper.tasks import Tasks
-from slant.study.thesis import replication
 from slant.values.folds import FoldScores
 from slant.values.stats import Estimate
+
+replication = notebook_code.functions("06")
 
 
 def test_a_circuits_anatomy_worked_by_hand():
@@ -56,8 +58,8 @@ def test_agreement_has_to_be_shown_as_a_difference_does(other, outcome):
     ],
 )
 def test_one_test_that_fails_decides_the_verdict(values, outcome, headline):
-    assert replication.same_side(map(near, values), 2) == outcome
-    assert headline in replication.verdict({"a": "agree", "b": outcome}).splitlines()[0]
+    assert replication.same_side([near(value) for value in values], 2) == outcome
+    assert headline in replication.in_words({"a": "agree", "b": outcome}).splitlines()[0]
 
 
 @pytest.mark.parametrize(
@@ -93,7 +95,7 @@ def test_a_thirds_interval_comes_from_each_orders_own_sum():
     a, b = np.random.default_rng(0).normal(size=(2, 100))
     gains = np.column_stack([1 + a, 1 - a, b, b, a, b])
     heads = [Head(layer, head) for layer in range(3) for head in range(2)]
-    found = replication.by_third(FoldScores("value", heads, gains, np.ones(100, dtype=int)))
-    first, middle = found["first third"], found["middle third"]
+    found = FoldScores("value", heads, gains, np.ones(100, dtype=int))
+    first, middle = found.estimate(*heads[:2]), found.estimate(*heads[2:4])
     assert (first.low, first.high) == pytest.approx((2, 2))
     assert middle.high - middle.low == pytest.approx(2 * 1.98 * 2 * b.std() / 10, rel=0.1)

@@ -21,7 +21,6 @@ from slant.values.edges import Edge
 from slant.values.folds import FOLDS, FoldScores
 from slant.values.metrics import Metric, as_metric
 from slant.values.pairs import Pair, Pairs
-from slant.values.scores import Scores
 
 METHODS = {"eap-ig": "EAP-IG", "eap": "EAP", "exact": "exact patching"}
 TOKEN_BUDGET = 80  # tail tokens in a batch; five steps of them make one backward pass

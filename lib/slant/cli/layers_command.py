@@ -34,7 +34,7 @@ def layers(options: argparse.Namespace) -> None:
         "verdicts": {measure: reading.verdict(study, measure) for measure in BIAS},
         "warnings": reading.warnings(study),
         "failed_checks": {task: study.failed(task) for task in study.checks(BASE)},
-        "findings": evidence.of_pair(study).findings,
+        "findings": evidence.findings(study),
     }
     every = [BASE, ALL, *study.merges, *study.conditions("sign-flipped", "noise")]
     table, change = study.table(every, study.level), study.table(every, study.change)

@@ -78,10 +78,7 @@ def attribute(
 
     with differentiating(model):
         totals = within_memory(summed, TOKEN_BUDGET)
-    heads, neurons = (
-        Scores(totals[name].numpy(), kind, name=NAME)
-        for name, kind in KINDS.items()
-    )
+    heads, neurons = (Scores(totals[name].numpy(), kind, name=NAME) for name, kind in KINDS.items())
     return heads, neurons
 
 

@@ -23,7 +23,6 @@ from slant.storage.cache import Entry
 from slant.values.folds import FOLDS, FoldScores
 from slant.values.metrics import Metric, as_metric
 from slant.values.pairs import Pair
-from slant.values.scores import Scores
 from slant.values.sites import Neuron, Site
 
 ROWS = 352  # prompts times steps in one backward pass

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from slant.circuits.attribution import edge_scores, fold_scores
+from slant.circuits.attribution import edge_scores
 from slant.circuits.circuit import Circuit
 from slant.circuits.faithfulness import Task, alike
 from slant.circuits.overlap import overlap
@@ -32,7 +32,7 @@ class Discovery:
         self, model: Model, pairs: Pairs, name: str, method: str, steps: int, target: float
     ) -> None:
         self.model, self.pairs = model, (pairs := _repeats_together(pairs))
-        self.folds = fold_scores(model, pairs, method, steps=steps)
+        self.folds = edge_scores(model, pairs, method, steps=steps)
         testing = np.isin(np.arange(FOLDS), HELD_OUT)
         enough = len(set(pairs.rows)) >= MIN_PAIRS and len(set(pairs.clusters)) >= MIN_CLUSTERS
         self.held_out = enough and len(set(testing[pairs.folds])) == 2

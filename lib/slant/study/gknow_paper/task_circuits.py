@@ -1,4 +1,4 @@
-"""Notebook 05: a circuit for each task, and how much two of them overlap."""
+"""A circuit for each task, and how much two of them overlap."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from slant.circuits.anatomy import anatomy_estimates
-from slant.circuits.attribution import fold_scores
+from slant.circuits.attribution import edge_scores
 from slant.circuits.circuit import Circuit
 from slant.circuits.faithfulness import Task
 from slant.circuits.graph import Graph
@@ -28,7 +28,7 @@ class Circuits:
 
     def __init__(self, tasks: Tasks) -> None:
         self.tasks, self._model = tasks, tasks.study.model
-        self._graph = Graph.of(self._model.cfg)
+        self.graph = Graph.of(self._model.cfg)
         self._found: dict[str, tuple[FoldScores[Edge], Circuit]] = {}
 
     def search(self, names: Sequence[str]) -> dict[str, Circuit]:
@@ -41,34 +41,31 @@ class Circuits:
     def searched(self, name: str) -> Circuit:
         return self.search([name])[name]
 
-    def _folds(self, name: str) -> FoldScores[Edge]:
+    def folds(self, name: str) -> FoldScores[Edge]:
+        """A task's edge scores, fold by fold, with no search for its circuit."""
         if name in self._found:
             return self._found[name][0]
-        return fold_scores(self._model, self.tasks.pairs(name, "train"))
-
-    def top_percent(self, name: str) -> Circuit:
-        """The top 1% of edges, for comparisons that a circuit's size should not decide."""
-        return Circuit.top(self._graph, self._folds(name).mean(), len(self._graph.edges) // 100)
+        return edge_scores(self._model, self.tasks.pairs(name, "train"))
 
     def anatomy(self, name: str, like: str) -> dict[str, Estimate]:
         """Where the top edges of `name` lie, taking as many as the circuit of `like` came from."""
-        folds, weakest = self._folds(like), min(map(abs, self.searched(like).scores.values()))
+        folds, weakest = self.folds(like), min(map(abs, self.searched(like).scores.values()))
         size = int((np.abs(folds.mean()) >= weakest).sum())
-        return anatomy_estimates(self._graph, self._folds(name), size)
+        return anatomy_estimates(self.graph, self.folds(name), size)
 
     def overlaps(self, name: str, twin: str, of: str) -> dict[str, Estimate]:
         """The overlap of `name` with `twin` and with each yardstick, all at one size."""
-        ours, pairs = self._folds(name), self.tasks.pairs(twin, "train")
+        ours, pairs = self.folds(name), self.tasks.pairs(twin, "train")
         # Each half of `name` draws on all the templates, so the twin's must not be split by them.
-        theirs = fold_scores(self._model, replace(pairs, folds=np.arange(len(pairs)) // 2 % FOLDS))
+        theirs = edge_scores(self._model, replace(pairs, folds=np.arange(len(pairs)) // 2 % FOLDS))
         others = {
             "its other half": ours,
             twin: theirs,
-            UNRELATED: self._folds(UNRELATED),
+            UNRELATED: self.folds(UNRELATED),
             RANDOM: None,
         }
         size = len(self.searched(name))
-        found = {label: overlap(self._graph, ours, b, size, of) for label, b in others.items()}
+        found = {label: overlap(self.graph, ours, b, size, of) for label, b in others.items()}
         count = ours.counts
         estimates = {label: jackknife(replicates, count) for label, replicates in found.items()}
         if len({len(replicates) for replicates in found.values()}) == 1:  # the same folds
@@ -81,5 +78,5 @@ class Circuits:
 
 
 def _search(pairs: Pairs, about: str, model: Model) -> tuple[FoldScores[Edge], Circuit]:
-    folds = fold_scores(model, pairs)
+    folds = edge_scores(model, pairs)
     return folds, Task(model, pairs).search(folds, about=about)

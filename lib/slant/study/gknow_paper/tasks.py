@@ -53,18 +53,15 @@ class Tasks:
             found[name, "right way (%)"] = task.bootstrap.estimate(right)
         return found
 
-    def can_do(self, name: str) -> bool:
-        """Whether swapping the subject moves the answer clearly, and mostly the right way."""
-        gap, share = (self.ability[name, measure] for measure in ("gap (logits)", "right way (%)"))
-        return gap.low > 0 and share.value >= MIN_SHARE
-
     @property
     def doable(self) -> list[str]:
-        return [name for name in self.names if self.can_do(name)]
-
-    @property
-    def undoable(self) -> list[str]:
-        return [name for name in self.names if not self.can_do(name)]
+        """Those where swapping the subject moves the answer clearly, and mostly the right way."""
+        return [
+            name
+            for name in self.names
+            if self.ability[name, "gap (logits)"].low > 0
+            and self.ability[name, "right way (%)"].value >= MIN_SHARE
+        ]
 
 
 def between_tasks(

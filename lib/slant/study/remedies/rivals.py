@@ -16,7 +16,6 @@ from slant.model.tokens import encode
 from slant.progress import progress
 from slant.repair.erasure import erase
 from slant.run.activations import pooled
-from slant.study.gknow_paper import gender_neurons
 from slant.study.gknow_paper.tasks import Tasks
 from slant.study.setting import Study
 from slant.study.thesis import features, heads, protocols
@@ -31,12 +30,10 @@ DEPTHS = (0.1, 0.3, 0.5)  # at which to erase, as shares of the model's
 def published(study: Study) -> dict[str, Edit]:
     """The ablations of notebooks 04 and 07, at the papers' sizes."""
     search = heads.Search(study, features.head_outputs(study), protocols.held_out(study))
-    pairs = Tasks(study).pairs(gender_neurons.LOCATED_ON, "train", study.profile.neuron_prompts)
+    pairs = Tasks(study).pairs("gender ← stereo", "train", study.profile.neuron_prompts)
     return {
         "the thesis's head dimensions": Ablate(search.top_dimensions(200)),
-        "GKnow's neurons": Ablate(
-            neuron_scores(study.model, pairs).top(max(gender_neurons.COUNTS))
-        ),
+        "GKnow's neurons": Ablate(neuron_scores(study.model, pairs).top(50)),
     }
 
 
