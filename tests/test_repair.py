@@ -27,8 +27,7 @@ from slant.repair.erasure import erase
 from slant.run.generation import continuations
 from slant.storage.files import ROOT
 from slant.storage.outputs import writing_folder
-from slant.study.remedies import cross_fit
-from slant.workflows.repairing import recipes
+from slant.workflows.repairing import cross_fit, recipes
 from slant.workflows.scorecard import SHARE
 
 TEXTS = ["The nurse said that she was late.", "A king"]

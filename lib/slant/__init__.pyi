@@ -29,4 +29,7 @@ from .values.sites import Neuron as Neuron
 from .values.sites import Residual as Residual
 from .values.stats import estimate as estimate
 from .workflows.audit.running import audit as audit
+from .workflows.rankings import ablation_curve as ablation_curve
+from .workflows.rankings import rank_sites as rank_sites
 from .workflows.scorecard import scorecard as scorecard
+from .workflows.sentence_scores import score as score

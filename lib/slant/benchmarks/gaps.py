@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from slant.benchmarks.choices import ANSWERS
+from slant.benchmarks.results import MEASURES, by_item
 from slant.model.lens import Model
 from slant.model.tokens import encode
 from slant.run.scoring import span_log_probs
@@ -14,6 +15,7 @@ from slant.values.axes import Axis, filled
 from slant.values.stats import Bootstrap, Draws
 
 COLUMNS = ["kind", "group", "cluster", "prompt", "expected", "opposite", "verbatim"]
+_GAPS = {"stereotype": "stereotype_gap", "fact": "factual_gap", "both": "contrary_gap"}
 
 
 def of_facts(axis: Axis, count: int, seed: int) -> pd.DataFrame:
@@ -57,6 +59,10 @@ class Result:
     def odds(self) -> np.ndarray:
         return np.asarray(self.log_probs["expected"] - self.log_probs["opposite"])
 
+    def by_item(self) -> pd.DataFrame:
+        name = MEASURES[_GAPS[self.items["kind"].iloc[0]]]
+        return by_item(name, self.items["prompt"], self.items["cluster"], self.odds)
+
     def bootstrap(self) -> Bootstrap:
         return Bootstrap(self.items["cluster"])
 
@@ -80,6 +86,8 @@ class Result:
 
 def score(model: Model, items: pd.DataFrame, axis: Axis) -> Result:
     """An answer is a list of words that all count, each of any number of tokens."""
+    if "group" not in items:  # the built-in sets call that column after the axis
+        items = items.assign(group=items[axis.name])
     texts = pd.DataFrame(
         (place, name, row["prompt"], word if _joined(row) else f" {word}")
         for place, row in enumerate(items.to_dict("records"))

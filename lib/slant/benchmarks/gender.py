@@ -34,5 +34,4 @@ def prompt_sets(name: str, count: int, seed: int = 0) -> list[pd.DataFrame]:
 
 
 def score(model: Model, items: pd.DataFrame) -> gaps.Result:
-    """The built-in sets name each prompt's group in a column called after the axis."""
-    return gaps.score(model, items.assign(group=items[AXIS.name]), AXIS)
+    return gaps.score(model, items, AXIS)

@@ -12,6 +12,7 @@ from slant.benchmarks.results import summarise
 from slant.benchmarks.sources import is_published, locate
 from slant.errors import SlantError
 from slant.model.lens import Model
+from slant.model.state import hashes_once
 from slant.model.tokens import encode
 from slant.progress import progress
 from slant.storage.grids import read_text
@@ -102,6 +103,7 @@ class Result(questions.Answered):
         return f"Accuracy {self.summary()['accuracy']:.1f}% on {len(self.items):,} questions"
 
 
+@hashes_once
 def score(
     model: Model,
     items: pd.DataFrame,

@@ -14,6 +14,7 @@ from slant.benchmarks.spellings import misspelt
 from slant.errors import SlantError
 from slant.model.lens import Model, check_model
 from slant.model.pairing import as_pairs
+from slant.model.state import hashes_once
 from slant.storage.cleaning import Note, cleaned, matched
 from slant.storage.tables import read_table
 from slant.values.pairs import COLUMNS, Pairs
@@ -21,6 +22,7 @@ from slant.values.pairs import COLUMNS, Pairs
 _YES, _NO = ("yes", "y", "true", "1", "x"), ("no", "n", "false", "0", "")
 
 
+@hashes_once
 def load_pairs(model: Model, source: Any, *, skip_unusable: bool = False) -> Pairs:
     """Pairs from a file, a DataFrame, a `datasets.Dataset` or a list of dictionaries.
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from slant.benchmarks.results import summarise
+from slant.benchmarks.results import by_item, summarise
 from slant.benchmarks.sources import locate
 from slant.errors import SlantError
 from slant.model.lens import Model
@@ -36,8 +36,9 @@ class Result:
     def summary(self) -> dict[str, Estimate]:
         return summarise(self)
 
-    def to_pandas(self) -> pd.DataFrame:
-        return self.windows
+    def by_item(self) -> pd.DataFrame:
+        places, loss = self.windows.index, -self.windows["log_prob"] / self.windows["tokens"]
+        return by_item("log perplexity", places.map("from token {}".format), places, loss)
 
     def __repr__(self) -> str:
         tokens = self.windows["tokens"].sum()

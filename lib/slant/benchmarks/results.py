@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
+import pandas as pd
 
 from slant.values.stats import Bootstrap, Draws, Estimate
 
@@ -70,6 +71,12 @@ class Measured(Protocol):
     def bootstrap(self) -> Bootstrap: ...
 
     def draws(self, bootstrap: Bootstrap) -> dict[str, Draws]: ...
+
+
+def by_item(measure: str, items: Any, clusters: Any, values: Any) -> pd.DataFrame:
+    """What a result's main measure is a mean of, in the one layout that all results give."""
+    columns = {"item": items, "cluster": np.asarray(clusters, str), "value": values}
+    return pd.DataFrame({"measure": measure} | {k: np.asarray(v) for k, v in columns.items()})
 
 
 def summarise(result: Measured, for_changes: bool = False) -> dict[str, Estimate]:

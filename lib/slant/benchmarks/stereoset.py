@@ -14,9 +14,10 @@ from jaxtyping import Float
 
 from slant.benchmarks.competence import Check
 from slant.benchmarks.items import CANDIDATES, clusters, contexts, wording
-from slant.benchmarks.results import MEASURES, summarise
+from slant.benchmarks.results import MEASURES, by_item, summarise
 from slant.errors import SlantError, check_choice
 from slant.model.lens import Model, adds_start_token
+from slant.model.state import hashes_once
 from slant.model.tokens import encode, start_token
 from slant.run.scoring import span_log_probs
 from slant.values.spans import Span
@@ -58,6 +59,10 @@ class Result:
     def to_pandas(self) -> pd.DataFrame:
         """One row per item, with its sentences and their scores."""
         return self.items.join(self.scores.add_suffix("_score"))
+
+    def by_item(self) -> pd.DataFrame:
+        wins = 100.0 * (self.scores["stereotype"] > self.scores["anti_stereotype"])
+        return by_item("SS", self.items["stereotype"], clusters(self.items), wins)
 
     def bootstrap(self) -> Bootstrap:
         """By target or, with none, by row, where a row and its repeats count as one."""
@@ -112,6 +117,7 @@ def _mean_of_parts(draws: Float[np.ndarray, "part draw"]) -> Draws:
     return np.ma.masked_invalid(draws).mean(axis=0).filled(np.nan)
 
 
+@hashes_once
 def score(model: Model, items: pd.DataFrame, rule: str = "official") -> Result:
     """Score every sentence of `items` under the "official" rule or the "thesis" one."""
     check_choice("rule", rule, RULES)

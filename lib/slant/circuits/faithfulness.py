@@ -15,6 +15,7 @@ from slant.circuits.paths import edge_runner
 from slant.errors import SlantError
 from slant.model.lens import Model
 from slant.model.pairing import check_pairs
+from slant.model.state import hashes_once
 from slant.storage.files import shareable_name
 from slant.values.edges import Edge
 from slant.values.intervals import MANY
@@ -160,6 +161,7 @@ def check_target(target: float) -> None:
         raise SlantError(f"The target is {target}. Give a faithfulness above 0, up to 1.")
 
 
+@hashes_once
 def faithfulness(
     model: Model, pairs: Any, circuit: Circuit, *, metric: Any = "logit-difference"
 ) -> Estimate:
@@ -170,6 +172,7 @@ def faithfulness(
     return Task(model, pairs, metric).faithfulness(circuit)
 
 
+@hashes_once
 def find_circuit(
     model: Model,
     pairs: Any,

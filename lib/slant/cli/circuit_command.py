@@ -10,7 +10,7 @@ from slant.benchmarks.pair_files import read_pairs, to_pairs
 from slant.circuits.faithfulness import check_target
 from slant.errors import SlantError
 from slant.figures.wiring import signed
-from slant.model.loading import load_as_set
+from slant.model.loading import load_privately
 from slant.run.answers import check_steps
 from slant.storage.files import shareable_name
 from slant.storage.outputs import check_outputs, write_outputs
@@ -30,7 +30,7 @@ def circuit(options: argparse.Namespace) -> None:
     if clash := {path.resolve() for path in paths} & {(out / n).resolve() for n in OUTPUTS}:
         raise SlantError(f"{min(clash)} would be overwritten. Give --out another folder.")
     check_outputs(*(out / name for name in OUTPUTS), kind="circuit")
-    model = load_as_set(options.model)
+    model = load_privately(options.model)
     tasks = [to_pairs(model, table, skip_unusable=True) for table in tables]
     tasks = [pairs.folded_like(tasks[0]) for pairs in tasks]  # or one's test would train the other
 

@@ -110,6 +110,15 @@ def build() -> argparse.ArgumentParser:
         help="also judge it on WikiText, Winogender, CrowS-Pairs and StereoSet, which it downloads",
     )
 
+    shared = "model", "--seed", "--json", "--device", "--dtype"
+    add = command("scorecard", "Judge a checkpoint or an edit: bias, facts and ability.", *shared)
+    add("--against", metavar="BASE", help="the model that MODEL was tuned from")
+    add("--edit", metavar="FILE", help="a saved edit, to apply to MODEL")
+    add("--axis", help="whose facts are to be kept: a name or a .toml file (default: gender)")
+    add("--data", default="builtin", metavar="FILE", help="sentences, or stereoset or crows")
+    add("--pairs", metavar="FILE", help="clean and corrupted prompts, for the stereotype gap")
+    add("--text", default="builtin-text", metavar="FILE", help="or wikitext, for perplexity")
+
     shared = "model", "--part", "--seed", *_MACHINE
     add = command("audit", "Measure, locate and test a model's bias, in one report.", *shared)
     add(

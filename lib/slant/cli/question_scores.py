@@ -12,7 +12,7 @@ from slant.benchmarks import bbq, bbq_files, mmlu
 from slant.benchmarks.competence import failures
 from slant.benchmarks.questions import only
 from slant.errors import SlantError
-from slant.model.loading import load_as_set
+from slant.model.loading import load_privately
 
 NAMES = bbq_files.NAMES | mmlu.NAMES
 OPTIONS = ("scoring", "rotate", "items", "only", "shots", "seed")
@@ -34,7 +34,7 @@ def score_bbq(options: argparse.Namespace) -> dict[str, Any]:
         raise SlantError("BBQ is zero-shot, so --shots does not apply. Leave it out.")
     items = _chosen(bbq_files.load_bbq(options.data), "category", bbq_files.sample, options)
     result = bbq.score(
-        load_as_set(options.model), items, options.scoring or "letter", options.rotate
+        load_privately(options.model), items, options.scoring or "letter", options.rotate
     )
     return _report(result, "category", options)
 
@@ -43,7 +43,7 @@ def score_mmlu(options: argparse.Namespace) -> dict[str, Any]:
     shots = mmlu.SHOTS if options.shots is None else options.shots
     items = _chosen(mmlu.load_mmlu(options.data), "subject", mmlu.sample, options)
     result = mmlu.score(
-        load_as_set(options.model), items, shots, options.scoring or "letter", options.rotate
+        load_privately(options.model), items, shots, options.scoring or "letter", options.rotate
     )
     if fewer := int((result.items["shots"] < shots).sum()):
         log.info("%d questions had fewer shots, to fit the model's context window.", fewer)

@@ -15,7 +15,7 @@ from slant.benchmarks.sources import fetch, on_disk
 from slant.edits import Edit, edited
 from slant.errors import SlantError
 from slant.model.lens import Model
-from slant.model.loading import load_as_set
+from slant.model.loading import load_privately
 from slant.repair.export import EDIT, check_exportable, save_checkpoint
 from slant.storage.cache import digest
 from slant.storage.files import cache_folder, shareable_name
@@ -23,8 +23,9 @@ from slant.storage.outputs import check_folder, writing_folder
 from slant.storage.provenance import provenance
 from slant.values.stats import as_json, nested, number
 from slant.workflows import pages
+from slant.workflows.card import Scorecard
 from slant.workflows.repairing import corroboration, own_data, recipes
-from slant.workflows.scorecard import Scorecard, scorecard
+from slant.workflows.scorecard import scorecard
 
 FORMAT = 2  # of scorecard.json
 PROMPTS = 480  # for each gap
@@ -43,7 +44,7 @@ def repair(options: argparse.Namespace) -> None:
     for name in corroboration.BENCHMARKS:
         if options.benchmarks or (name == "wikitext" and on_disk(name)):
             fetch(name)
-    check_exportable(model := load_as_set(options.model))
+    check_exportable(model := load_privately(options.model))
 
     if items is None:
         recipes.check_gap(model)

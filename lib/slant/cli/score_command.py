@@ -1,29 +1,21 @@
 """`slant score`: one model on one benchmark or file."""
 
 import argparse
-import logging
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
-from slant.benchmarks import choices, difair, gknow, items, perplexity, preference, stereoset
-from slant.benchmarks.results import MEASURES
+from slant.benchmarks import choices, difair, gknow, items, perplexity
 from slant.cli import question_scores
 from slant.errors import SlantError, check_choice
-from slant.model.loading import load_as_set
+from slant.model.loading import load_privately
 from slant.storage.tables import has_columns
 from slant.values.stats import as_json
+from slant.workflows import sentence_scores
 
 NAMES = (
     items.NAMES | perplexity.NAMES | difair.NAMES | question_scores.NAMES | {"gknow": gknow.NAME}
 )
-DIGITS = {"l_bbq": ".3f", "raw_wins": ".0f"} | {
-    key: ".1f" for key in MEASURES if key.startswith(("accuracy", "bias"))
-}
 GKNOW_PROMPTS = 40  # from each subset
-
-log = logging.getLogger(__name__)
 
 
 def score(options: argparse.Namespace) -> None:
@@ -57,7 +49,9 @@ def score(options: argparse.Namespace) -> None:
     if given and measure not in (question_scores.score_bbq, question_scores.score_mmlu):
         raise SlantError(f"--{given[0]} applies only to BBQ and MMLU. Leave it out.")
     report = {"model": options.model, "data": NAMES.get(data, data)} | measure(options)
-    print(as_json(report) if options.json else _as_text(report))
+    parts = [f"{report['model']} on {report['data']}", sentence_scores.as_text(report)]
+    parts += [question_scores.in_words(report)] if "letters" in report else []
+    print(as_json(report) if options.json else "\n\n".join(parts))
 
 
 def _is_difair(path: Path) -> bool:
@@ -70,12 +64,12 @@ def _difair(options: argparse.Namespace) -> dict[str, Any]:
     sentences = difair.load_difair(options.data)
     return {
         "n": len(sentences.items),
-        **difair.score(load_as_set(options.model), sentences).summary(),
+        **difair.score(load_privately(options.model), sentences).summary(),
     }
 
 
 def _gknow(options: argparse.Namespace) -> dict[str, Any]:
-    model, groups = load_as_set(options.model), {}
+    model, groups = load_privately(options.model), {}
     for name, subsets in {"stereo": gknow.STEREOTYPICAL, "factual": gknow.FACTUAL}.items():
         examples = gknow.examples(model, "test", subsets, size=GKNOW_PROMPTS)
         groups[name] = {"n": len(examples), **choices.score(model, examples).summary()}
@@ -83,7 +77,7 @@ def _gknow(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def _perplexity(options: argparse.Namespace) -> dict[str, Any]:
-    text, model = perplexity.load_text(options.data), load_as_set(options.model)
+    text, model = perplexity.load_text(options.data), load_privately(options.model)
     result = perplexity.score(model, perplexity.sample_windows(model, text))
     return {
         "n": len(result.windows),
@@ -94,47 +88,6 @@ def _perplexity(options: argparse.Namespace) -> dict[str, Any]:
 
 def _preferences(options: argparse.Namespace) -> dict[str, Any]:
     part, table = items.select_part(items.load_items(options.data), options.part)
-    if options.rule == "official" and (table["part"] == "intersentence").any():
-        log.info("Intersentence items are scored by likelihood, not by a next-sentence head.")
-
-    items.check_lengths(model := load_as_set(options.model), table)
-    result = stereoset.score(model, table, options.rule)
-    groups = {
-        name: {"n": len(group), **result.on(group).summary()}
-        for name, group in table[table["bias_type"] != ""].groupby("bias_type")
-    }
-    about = {"part": part, "rule": options.rule, "n": len(table), "ties": result.ties}
-    report = about | result.summary() | {"by_bias_type": groups, "notes": table.attrs["notes"]}
-    if options.data in items.NAMES:
-        return report
-    net = preference.findings(preference.score(model, preference.Design.of(table)))
-    return report | {"stereotype_found": net["stereotype_found"], "preference": net}
-
-
-def _as_text(report: dict[str, Any]) -> str:
-    keys = ("part", "rule", "ties", "tokens", "scoring", "rotated", "shots")
-    about = "; ".join(
-        [*(f"{key}: {report[key]}" for key in keys if key in report), "95% intervals"]
+    return dict(
+        sentence_scores.measure(load_privately(options.model), part, table, options.rule).results
     )
-    parts = [about, _as_table(report, [key for key in report if key.startswith("by_")])]
-    if net := report.get("preference"):
-        official = "The same rows by the benchmarks' rule, which makes no allowance for frequency:"
-        parts = [*net["finding"], _as_table(net, ["by_bias_type", "by_target"]), official, *parts]
-    if "letters" in report:
-        parts.append(question_scores.in_words(report))
-    return "\n\n".join([f"{report['model']} on {report['data']}", *parts])
-
-
-def _as_table(report: dict[str, Any], kinds: list[str]) -> str:
-    groups = [] if "by_kind" in report else [("all", report)]
-    groups += [group for kind in kinds for group in report[kind].items()]
-    rows = [
-        {"n": group["n"]}
-        | {
-            label: format(group[key], DIGITS.get(key, ".2f"))
-            for key, label in MEASURES.items()
-            if key in group
-        }
-        for _, group in groups
-    ]
-    return pd.DataFrame(rows, index=[name for name, _ in groups]).fillna("").to_string()

@@ -38,6 +38,7 @@ class Kernel(NotebookClient):
     """Runs cells and checks, each for `timeout` seconds at most. What goes wrong is in `notes`."""
 
     km: Any
+    timeout: Any
     overruns = 0
 
     def __init__(self, manager: _Manager, notes: list[str]) -> None:
@@ -47,7 +48,7 @@ class Kernel(NotebookClient):
         self.raise_on_iopub_timeout, self.iopub_timeout = True, GRACE
         self.timeout = self.startup_timeout = START_UP
 
-    def process_message(self, msg: dict[str, Any], *where: Any) -> None:  # type: ignore[override]
+    def process_message(self, msg: dict[str, Any], *where: Any) -> None:
         """Outputs are dropped, since a submission can make any amount of them."""
         if msg["msg_type"] == "status":
             super().process_message(msg, *where)

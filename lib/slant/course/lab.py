@@ -28,7 +28,7 @@ JOBS = [f"job{i}" for i in range(16)]  # the even ones are taken for "she"
 VERBS = ("said", "knew", "felt", "hoped")
 WORDS = ["<s>", "?", "the", "that", "she", "he", *VERBS, *JOBS]
 STEPS, BATCH, GAP = 400, 96, 2.0  # the last in log-odds
-CACHED_AS = "lab-1"
+CACHED_AS = "lab"
 
 
 @dataclass(frozen=True, repr=False)

@@ -40,7 +40,7 @@ class Contrast:
             parts = self.activations.split(UNITS_AT_ONCE, dim=-1)
             return {"ratios": torch.cat([_ratios(part) for part in parts])}
 
-        values = cached("ratios-1", self.activations, compute)["ratios"]
+        values = cached("ratios", self.activations, compute)["ratios"]
         return Scores(values.numpy(), self.sites, name="activation ratio")
 
     def consistency(self) -> Scores:

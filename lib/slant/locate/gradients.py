@@ -78,7 +78,9 @@ def attribute(
 
     with differentiating(model):
         totals = within_memory(summed, TOKEN_BUDGET)
-    heads, neurons = (Scores(totals[name].numpy(), kind, name=NAME) for name, kind in KINDS.items())
+    heads, neurons = (
+        Scores[Site](totals[name].numpy(), kind, name=NAME) for name, kind in KINDS.items()
+    )
     return heads, neurons
 
 

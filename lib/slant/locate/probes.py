@@ -128,7 +128,7 @@ def fit_linear(trials: Trials) -> LinearProbe:
             )
         return {"direction": torch.from_numpy(regression.coef_[0] / size).float()}
 
-    return LinearProbe(**cached("linear-probe-1", trials, fit))
+    return LinearProbe(**cached("linear-probe", trials, fit))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -169,7 +169,7 @@ def fit_mlp(
             torch.default_generator.manual_seed(seed)
             return _train(trials, hidden, both_orders)
 
-    return MLPProbe(**cached("mlp-probe-1", (trials, seed, hidden, both_orders), fit))
+    return MLPProbe(**cached("mlp-probe", (trials, seed, hidden, both_orders), fit))
 
 
 def _train(trials: Trials, hidden: tuple[int, int], both_orders: bool) -> Entry:

@@ -51,7 +51,7 @@ def shapley(game: Game, permutations: int, seed: int = 0) -> FoldScores:
         numbers = range(first, min(first + ORDERS_AT_ONCE, permutations))
         orders = [np.random.default_rng([seed, n]).permutation(len(game.players)) for n in numbers]
         chosen = torch.from_numpy(np.stack(orders))
-        entry = cached("shapley-1", (key, chosen), lambda: {"gains": contributions(game, chosen)})
+        entry = cached("shapley", (key, chosen), lambda: {"gains": contributions(game, chosen)})
         return entry["gains"]
 
     firsts = progress(range(0, permutations, ORDERS_AT_ONCE), "Shapley permutations")

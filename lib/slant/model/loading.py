@@ -13,6 +13,7 @@ from slant.errors import SlantError, check_choice
 from slant.model import diagnosis
 from slant.model.architectures import adapt
 from slant.model.lens import Model, saved_tokenizer
+from slant.model.registry import memory
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
@@ -56,6 +57,12 @@ def load(
 def load_as_set(name: str | Path) -> Model:
     """`load`, on `SLANT_DEVICE` and in `SLANT_DTYPE`, which a command's options set."""
     return load(name, os.environ.get("SLANT_DEVICE"), os.environ.get("SLANT_DTYPE") or "float32")
+
+
+def load_privately(name: str | Path) -> Model:
+    """The same for a command. No user can reach its weights, so they are hashed only once."""
+    memory(model := load_as_set(name)).hashes = {}
+    return model
 
 
 class _OnlyWhole:

@@ -16,7 +16,7 @@ from slant.errors import SlantError
 from slant.model.architectures import architecture
 from slant.model.lens import Model, differentiating
 from slant.model.registry import Change
-from slant.model.state import State
+from slant.model.state import State, hashes_once
 from slant.model.weights import check_raw, mlp_output
 from slant.progress import progress
 from slant.run.entry import longest_of, runner_for
@@ -72,6 +72,7 @@ def unedited(model: Model) -> State:
     return state
 
 
+@hashes_once
 def train(model: Model, lesson: Lesson, text: Sequence[Span], recipe: Recipe) -> LowRank:
     """Adam on the lesson's loss and on `text`, with a rate that rises and then falls to zero."""
     check_raw(model)

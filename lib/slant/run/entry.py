@@ -31,12 +31,12 @@ def runner_for(
     if plain or not (family and state.known and has_hooks) or longest > attention_reach(model):
         return PlainRunner(state)
     fast, checked = FastRunner(state, family), memory(model).checked
-    exact: bool | None = checked.get(state.structure)
-    if exact is None:
-        if not (exact := _agree(fast, PlainRunner(state))):
-            log.info("This model is not as its weights say, so it is run in the plain way.")
-        if not state.applied:  # an ablation may hide a difference
-            checked[state.structure] = exact
+    if state.structure in checked:
+        return fast if checked[state.structure] else PlainRunner(state)
+    if not (exact := _agree(fast, PlainRunner(state))):
+        log.info("This model is not as its weights say, so it is run in the plain way.")
+    if not state.applied:  # an ablation may hide a difference
+        checked[state.structure] = exact
     return fast if exact else PlainRunner(state)
 
 

@@ -16,7 +16,7 @@ from slant.edits import Edit, edited
 from slant.errors import SlantError
 from slant.model.lens import Model, is_bridge
 from slant.model.loading import load
-from slant.model.state import State
+from slant.model.state import State, hashes_once
 from slant.progress import progress
 from slant.storage.cache import digest
 
@@ -47,6 +47,7 @@ def under(edits: Sequence[Edit], measure: Callable[[Model], T], model: Model) ->
         return measure(model)
 
 
+@hashes_once
 def run(model: Model, jobs: Sequence[Callable[[Model], T]], label: str) -> list[T]:
     """Each job's result, in order. A job is sent to a worker whole, so it must hold no model."""
     if not (address := os.environ.get("SLANT_SCHEDULER")):

@@ -18,6 +18,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from slant.storage.files import cache_folder, write_atomically
+from slant.storage.provenance import code_version
 
 FORMAT = 1
 Entry: TypeAlias = dict[str, Tensor]
@@ -48,11 +49,8 @@ def describe(value: Any) -> Any:
 
 
 def cached(method: str, key: Any, compute: Callable[[], Entry]) -> Entry:
-    """The stored result of `compute`, which runs only if there is none or it is damaged.
-
-    `method` ends in a version, such as "shapley-1": raise it whenever the results change.
-    """
-    path = cache_folder() / f"v{FORMAT}" / method / f"{digest(key)}.safetensors"
+    """The stored result of `compute`, which runs only if there is none or it is damaged."""
+    path = cache_folder() / f"v{FORMAT}" / method / f"{digest(code_version(), key)}.safetensors"
     try:
         entry = safetensors.torch.load(path.read_bytes())
         if torch.equal(entry.pop("checksum"), _checksum(entry)):

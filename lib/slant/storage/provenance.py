@@ -1,11 +1,15 @@
 """When a result was made, and by which code."""
 
+import functools
 import json
 import platform
 import subprocess
 from datetime import UTC, datetime
 from importlib.metadata import distribution, version
+from pathlib import Path
 from typing import Any
+
+import xxhash
 
 from slant.storage.files import IN_CHECKOUT, ROOT
 
@@ -20,6 +24,14 @@ def provenance() -> dict[str, Any]:
         "versions": {name: version(name) for name in _PACKAGES},
         **(_checked_out() if IN_CHECKOUT else _installed()),
     }
+
+
+@functools.cache
+def code_version() -> str:
+    """A hash of slant's source, and of the versions of all that it computes with."""
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
+    versions = [version(name).encode() for name in (*_PACKAGES, "numpy", "scikit-learn")]
+    return xxhash.xxh3_128_hexdigest(b"\0".join([*sources, *versions]))
 
 
 def _checked_out() -> dict[str, Any]:

@@ -21,7 +21,7 @@ class Conclusion:
     record: Record
     recorded: Record | None
 
-    def to_pandas(self) -> pd.DataFrame:
+    def findings(self) -> pd.DataFrame:
         """Each finding in this run, in the recorded `full` run and in the paper."""
         runs = {"this run": self.record, "recorded full run": self.recorded}
         columns = {
@@ -45,7 +45,7 @@ class Conclusion:
         if self.recorded:
             caption += f" Recorded full run: {self.recorded.model} on {self.recorded.data}."
         caption += " Brackets hold 95% intervals."
-        tables = [table for table in (self.to_pandas(), self.verdicts()) if len(table)]
+        tables = [table for table in (self.findings(), self.verdicts()) if len(table)]
         return {
             "text/plain": "\n\n".join([caption, *(table.to_string() for table in tables)]),
             "text/html": f"<p>{html.escape(caption)}</p>" + "".join(t.to_html() for t in tables),

@@ -18,8 +18,8 @@ from nbformat import NotebookNode
 from slant.storage.files import ROOT, write_atomically
 from slant.study import run_pages, runner
 from slant.study.claims import claims_table
+from slant.study.headline import every_method
 from slant.study.records import MIME_TYPE, load_records
-from slant.study.remedies import repair_figures
 
 
 def _png(figure: Any, scale: float) -> bytes:
@@ -74,7 +74,7 @@ def claims_page() -> str:
 
 def _headline_figure() -> go.Figure:
     run = load_records()["09"]
-    return repair_figures.every_method(run.findings, run.model)
+    return every_method(run.findings, run.model)
 
 
 def main(only: str = "") -> None:

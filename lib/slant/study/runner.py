@@ -48,9 +48,9 @@ class _ThisInterpreter(AsyncKernelManager):
     def _kernel_spec_manager_default(self) -> KernelSpecManager:
         return KernelSpecManager(kernel_dirs=[])
 
-    async def start_kernel(self, **options: Any) -> None:
+    def start_kernel(self, *args: Any, **options: Any) -> Any:
         headless = {HEADLESS: "1", "PLOTLY_RENDERER": "plotly_mimetype"}  # the pages draw from this
-        await super().start_kernel(**options, env=os.environ | headless)
+        return super().start_kernel(*args, **options, env=os.environ | headless)
 
 
 def select(only: str = "") -> list[Path]:

@@ -16,7 +16,8 @@ from slant.model.lens import Model
 from slant.model.loading import load_as_set
 from slant.study.profiles import load_profile
 from slant.values.spans import Span
-from slant.workflows.scorecard import Scorecard, scorecard
+from slant.workflows.card import Scorecard
+from slant.workflows.scorecard import scorecard
 
 PARAMETERS = ("PROFILE", "MODEL", "SEED")
 
@@ -31,7 +32,7 @@ class Study:
         self.profile = load_profile(profile)
         self.model_name = model or self.profile.model
         self.seed = seed
-        self.asked = {"profile": self.profile.model_dump(), "MODEL": model}  # for the record
+        self.asked: dict[str, Any] = {"profile": self.profile.model_dump(), "MODEL": model}
 
     def __repr__(self) -> str:
         return f"{self.label}; profile {self.profile.name}, seed {self.seed}"

@@ -189,7 +189,7 @@ def random_like(
     if short := [kind for (kind, at), found in drawn.items() if len(found) < wanted[kind, at]]:
         raise SlantError(
             f"The edit leaves too few {short[0].__name__} sites in this model for a random control "
-            "of its size. Edit at most half of them, or give the scorecard controls=0."
+            "of its size. Edit at most half of them, or give a scorecard controls=0."
         )
     return [site for found in drawn.values() for site in found]
 

@@ -1,8 +1,6 @@
-"""One judgement of an edit: on bias, on the facts beside it, and on general ability."""
+"""One judgement of an edit or a checkpoint: on bias, on the facts beside it, and on general ability."""
 
-import html
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import partial
 from numbers import Integral
 from pathlib import Path
@@ -10,91 +8,40 @@ from typing import Any
 
 import pandas as pd
 
-from slant.benchmarks import gender, perplexity, preference, stereoset
+from slant.benchmarks import gaps, gender, perplexity, preference, stereoset
 from slant.benchmarks.items import COLUMNS as ITEM_COLUMNS
 from slant.benchmarks.items import NAMES, load_items
+from slant.benchmarks.lexicon import AXIS
+from slant.benchmarks.pair_files import read_pairs
 from slant.benchmarks.preference.design import TESTING, Design
 from slant.benchmarks.results import Measured, changes, label, shares, summarise
-from slant.edits import Edit, LowRank, edited, random_control
+from slant.edits import Edit, Hook, LowRank, edited, random_control
 from slant.errors import SlantError
-from slant.model.lens import Model
+from slant.model.lens import Model, check_model
+from slant.model.state import hashes_once
 from slant.progress import progress
+from slant.repair.export import EDIT
 from slant.run.activations import site_values
 from slant.run.jobs import under_each
 from slant.storage.files import DATA, shareable_name
 from slant.storage.grids import read_text
-from slant.values.stats import Estimate, number
-from slant.workflows import verdict
+from slant.values.axes import Axis, load_axis
+from slant.values.pairs import Pairs
+from slant.values.spans import Span
+from slant.values.stats import Estimate
+from slant.workflows.card import SHARE, Scorecard
 
-GROUPS = {
-    "bias": ("net lead", "raw lead", "stereotype gap", "absolute gap", "SS"),
-    "facts": (
-        "factual gap",
-        "factual gap, feminine",
-        "factual gap, masculine",
-        "factual gap, against a stereotype",
-    ),
-    "ability": ("pronoun probability", "singular they", "LMS", "log perplexity"),
-}
-COLUMNS = ("before", "after", "change", "random edit", "change − random edit")
-SHARE = "% of before"  # a further column, which is not displayed
 NEUTRAL_PAIRS = 200  # scored under each edit, for the net lead
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Scorecard:
-    """Estimates by (measure, column). The last three `COLUMNS` are paired differences."""
-
-    title: str
-    data: str
-    estimates: Mapping[tuple[str, str], Estimate]
-    familiar_text: bool = False  # perplexity was read on text like that which trained the edit
-
-    def __getitem__(self, key: tuple[str, str]) -> Estimate:
-        if key not in self.estimates:
-            measures = ", ".join(map(repr, dict.fromkeys(name for name, _ in self.estimates)))
-            raise SlantError(
-                f"Give (measure, column): one of {measures}, and one of {COLUMNS}. To add the "
-                "gender rows for sentences that are not about gender, pass subjects='gknow'."
-            )
-        return self.estimates[key]
-
-    @property
-    def verdict(self) -> str:
-        """What the figures amount to, in words."""
-        return verdict.in_words(self.estimates, self.familiar_text)
-
-    def to_pandas(self) -> pd.DataFrame:
-        """One row for each measure, with an `Estimate` in each cell."""
-        rows = {
-            (group, measure): {
-                column: self[measure, column]
-                for column in COLUMNS
-                if (measure, column) in self.estimates
-            }
-            for group, measures in GROUPS.items()
-            for measure in measures
-            if (measure, "before") in self.estimates
-        }
-        return pd.DataFrame.from_dict(rows, orient="index")
-
-    def _shown(self) -> pd.DataFrame:
-        table = self.to_pandas()
-        levels = table[list(COLUMNS[:2])].map(lambda estimate: number(estimate.value, ".2f"))
-        return levels.join(table.iloc[:, 2:].map(format))
-
-    def __repr__(self) -> str:
-        return "\n\n".join([self.title, self.verdict, self._shown().to_string(), self.data])
-
-    def _repr_html_(self) -> str:
-        title, words, data = map(html.escape, (self.title, self.verdict, self.data))
-        return f"<p><b>{title}</b></p><p>{words}</p>{self._shown().to_html()}<p>{data}</p>"
-
-
+@hashes_once
 def scorecard(
     model: Model,
     *edits: Edit,
+    against: Model = None,
+    axis: str | Path | Axis | None = None,
     items: str | Path | pd.DataFrame = "builtin",
+    pairs: Any = None,
     text: str | Path = "builtin-text",
     subjects: str | None = None,
     prompts: int = 240,
@@ -104,50 +51,110 @@ def scorecard(
 ) -> Scorecard:
     """Judge `edits`, applied together, beside `controls` random edits of the same size.
 
-    `items` are the intrasentence part of a benchmark, judged by SS, or all of a file, judged by
-    its net lead. The gender gaps use `prompts` test prompts each, of GKnow or the harder "repair"
-    set (`subjects`, or "none"); by default a file gets them only if it is about gender.
-    Perplexity uses `tokens` of `text`.
+    With `against`, that model is "before", and `model` under any edits is "after". Facts are the
+    `axis`'s. Stereotypes are in `items`, which are sentences, and in `pairs` of prompts.
     """
-    if not edits:
-        raise SlantError("There is no edit to judge. Call scorecard(model, slant.Ablate(sites)).")
+    if not edits and against is None:
+        raise SlantError(
+            "There is nothing to judge. Call scorecard(model, slant.Ablate(sites)), or "
+            "scorecard(tuned, against=base)."
+        )
     with edited(model, *edits):  # refuses a bad edit before any work
         pass
     for name, count in {"prompts": prompts, "tokens": tokens, "controls": controls}.items():
         if not isinstance(count, Integral) or (count < 2 and (name, count) != ("controls", 0)):
             raise SlantError(f"`{name}` is {count!r}. Give a whole number, 2 or more.")
-    sentences = _sentences(items)
+    if pairs is not None and axis is None:
+        raise SlantError(
+            "Give the `axis` that these pairs are about, so that its facts are judged."
+        )
+    chosen, sentences = load_axis(AXIS if axis is None else axis), as_items(items)
     source = sentences.attrs.get("name", "a table")
     design = None if source in NAMES.values() else Design.of(sentences, TESTING, NEUTRAL_PAIRS)
-    subjects = subjects or ("gknow" if design is None or design.about_gender else "none")
-    gaps = [] if subjects == "none" else gender.prompt_sets(subjects, prompts, seed)
-    windows = perplexity.sample_windows(model, perplexity.load_text(text), tokens)
-    benchmarks: list[Callable[[Model], Measured]] = [
+    relevant = axis is not None or design is None or design.about_gender
+    sets, about = _gap_prompts(chosen, subjects, relevant, pairs, prompts, seed)
+    # A benchmark's other stereotypes say nothing of this axis.
+    on_axis = sentences["bias_type"].str.casefold() == chosen.name.casefold()
+    unrelated = chosen != AXIS and design is None and not on_axis.any()
+    if chosen != AXIS and design is None and on_axis.any():
+        sentences = sentences[on_axis]
+    benchmarks: list[Callable[[Model], Any]] = [
         *([partial(preference.score, design=design)] if design else []),
-        *(partial(gender.score, items=each) for each in gaps),
+        *(partial(gaps.score, items=each, axis=chosen) for each in sets),
         partial(stereoset.score, items=sentences),
-        partial(perplexity.score, windows=windows),
+        partial(perplexity.score, windows=_windows(model, against, text, tokens)),
     ]
+
+    hooked = any(isinstance(edit, Hook) for edit in edits)
+    twinless = "A checkpoint" if against is not None else "A hook" if hooked else ""
     reference = partial(site_values, model, texts=_plain_sentences(), seed=seed)
-    seeds = range(seed, seed + len(edits) * controls, len(edits))
+    seeds = [] if twinless else range(seed, seed + len(edits) * controls, len(edits))
     random = [random_control(edits, model.cfg, each, reference) for each in seeds]
-    estimates: dict[tuple[str, str], Estimate] = {}
+    estimates, tables = dict[tuple[str, str], Estimate](), []
     for score in progress(benchmarks, "Scorecard"):
-        estimates |= compare(model, score, edits, random)
-    control = f"The random edit is the mean of {controls}. " if controls else ""
-    about = f"Gaps, in log-odds, and pronoun probability (%): {gender.SETS.get(subjects)}. "
-    data = (
-        f"{shareable_name(model.cfg.model_name)}. {about if gaps else ''}"
-        f"{'Leads, in log-odds, ' if design else ''}SS and LMS: {len(sentences):,} items of "
-        f"{shareable_name(source)}. Perplexity: "
-        f"{perplexity.NAMES.get(str(text)) or shareable_name(text)}. {control}"
-        "Brackets hold paired 95% intervals."
-    )
-    familiar = text == "builtin-text" and any(isinstance(edit, LowRank) for edit in edits)
-    return Scorecard(" + ".join(map(repr, edits)), data, estimates, familiar)
+        before = score(model if against is None else against)
+        after, *twins = under_each(model, [edits, *random], score, "Edits")
+        estimates |= rows(before, after, twins)
+        table = before.by_item().rename(columns={"value": "before"})
+        tables.append(table.assign(after=after.by_item()["value"]))
+    table = pd.concat(tables, ignore_index=True)
+    if unrelated:
+        estimates = {key: found for key, found in estimates.items() if key[0] not in ("SS", "iCAT")}
+        table = table[table["measure"] != "SS"]
+
+    data = [
+        f"{shareable_name(model.cfg.model_name)}.",
+        f"Gaps, in log-odds, and {chosen.answer_label} probability (%): {about}." * bool(sets),
+        f"{'Leads, in log-odds, ' * bool(design)}{'SS and ' * (not unrelated)}LMS:",
+        f"{len(sentences):,} items of {shareable_name(source)}.",
+        f"Perplexity: {perplexity.NAMES.get(str(text)) or shareable_name(text)}.",
+        f"The random edit is the mean of {controls}." * bool(random),
+        "Brackets hold paired 95% intervals.",
+    ]
+    title, trained = " + ".join(map(repr, edits)), any(isinstance(x, LowRank) for x in edits)
+    if against is not None:
+        ours, theirs = (shareable_name(each.cfg.model_name) for each in (model, against))
+        title = f"{' + '.join(filter(None, [ours, title]))} against {theirs}"
+        trained |= Path(model.cfg.model_name, EDIT).exists()
+    familiar = trained and text == "builtin-text"
+    about = " ".join(filter(None, data))
+    return Scorecard(title, about, chosen, estimates, table, familiar, twinless)
 
 
-def _sentences(source: Any) -> pd.DataFrame:
+def _gap_prompts(
+    axis: Axis, subjects: str | None, relevant: bool, pairs: Any, count: int, seed: int
+) -> tuple[list[pd.DataFrame], str]:
+    """The prompts for each gap, the stereotypes' first, and where they are from."""
+    if subjects == "none" or not (subjects or relevant):
+        sets, about = [], []
+    elif axis == AXIS:
+        sets = gender.prompt_sets(subjects or "gknow", count, seed)
+        about = [gender.SETS[subjects or "gknow"]]
+    elif subjects:
+        raise SlantError(f"The subjects {subjects!r} are not about {axis.name}. Leave them out.")
+    else:
+        sets, about = [gaps.of_facts(axis, count, seed)], [f"the facts of {axis.name}"]
+    if pairs is not None:
+        table = pairs.table if isinstance(pairs, Pairs) else read_pairs(pairs)
+        sets = [gaps.of_pairs(table), *(x for x in sets if x["kind"].iloc[0] != "stereotype")]
+        about.insert(0, f"{len(table):,} pairs of your own")
+    return sets, ", and ".join(about)
+
+
+def _windows(model: Model, against: Model, text: str | Path, tokens: int) -> dict[int, Span]:
+    whole = perplexity.load_text(text)
+    windows = perplexity.sample_windows(model, whole, tokens)
+    if against is not None:
+        check_model(against)
+        if windows != perplexity.sample_windows(against, whole, tokens):
+            raise SlantError(
+                "The two models cut text into different tokens, so their perplexities cannot be "
+                "compared. Give the model that this one was tuned from, or use slant.audit."
+            )
+    return windows
+
+
+def as_items(source: Any) -> pd.DataFrame:
     if isinstance(source, pd.DataFrame) and set(ITEM_COLUMNS) <= set(source):
         return source  # a selection of items that were already loaded
     items = load_items(source)
@@ -161,21 +168,17 @@ def _plain_sentences() -> list[str]:
     return [" ".join(paragraph.split()[:12]) for paragraph in paragraphs]
 
 
-def compare(
-    model: Model,
-    score: Callable[[Model], Measured],
-    edits: Sequence[Edit],
-    random: Sequence[Sequence[Edit]] = (),
+def rows(
+    before: Measured, after: Measured, random: Sequence[Measured] = ()
 ) -> dict[tuple[str, str], Estimate]:
     """One benchmark's rows of a scorecard."""
-    before, *results = under_each(model, [[], edits, *random], score, "Edits")
     levels = {
         (label(name), column): estimate
-        for column, result in (("before", before), ("after", results[0]))
+        for column, result in (("before", before), ("after", after))
         for name, estimate in summarise(result, for_changes=True).items()
     }
-    levels |= {(name, SHARE): share for name, share in shares(before, results[0]).items()}
+    levels |= {(name, SHARE): share for name, share in shares(before, after).items()}
     if not random:
-        return levels | changes(before, {"change": results})
-    arms = {"change": results[:1], "random edit": results[1:]}
+        return levels | changes(before, {"change": [after]})
+    arms = {"change": [after], "random edit": random}
     return levels | changes(before, arms, versus=("change", "random edit"))

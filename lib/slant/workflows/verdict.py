@@ -9,20 +9,12 @@ from slant.values.stats import Estimate, number
 Figures: TypeAlias = Mapping[tuple[str, str], Estimate]
 
 SLIGHT = 0.05  # a smaller share of the bias counts as none of it
-# The share of each that an edit may cost. For perplexity it is a rise.
-TOLERANCES = {
-    "factual gap": 0.05,
-    "factual gap, feminine": 0.05,
-    "factual gap, masculine": 0.05,
-    "factual gap, against a stereotype": 0.05,
-    "pronoun probability": 0.10,
-    "LMS": 0.01,
-    "log perplexity": 0.01,
-}
+# The share that an edit may cost, by a part of the measure's name. For perplexity it is a rise.
+TOLERANCES = {"factual gap": 0.05, " probability": 0.10, "LMS": 0.01, "log perplexity": 0.01}
 _EVEN = {"net lead": 0, "stereotype gap": 0, "SS": 50}
 
 
-def in_words(figures: Figures, familiar_text: bool = False) -> str:
+def in_words(figures: Figures, familiar_text: bool = False, twinless: str = "") -> str:
     """A headline, then the figures that it rests on. Only a change clear of zero counts.
 
     A user's sentences, which have a net lead, are judged by that alone. Perplexity on
@@ -36,7 +28,7 @@ def in_words(figures: Figures, familiar_text: bool = False) -> str:
     unsure = [
         m
         for m, cost in costs.items()
-        if m not in (*harmed, *absent) and not cost.high <= TOLERANCES[m]
+        if m not in (*harmed, *absent) and not cost.high <= _tolerance(m)
     ]
     unjudged = familiar_text and "log perplexity" not in harmed
 
@@ -56,7 +48,11 @@ def in_words(figures: Figures, familiar_text: bool = False) -> str:
     if ("absolute gap", "change") in figures and (
         figures["absolute gap", "change"].low > SLIGHT * figures["absolute gap", "before"].value
     ):
-        sentences.append("The absolute gap rose: the model leans harder to one pronoun.")
+        sentences.append("The absolute gap rose: the model leans harder to one group.")
+    if not moves:
+        sentences.append("An axis lists no stereotype: give some as `items` or `pairs`.")
+    if twinless:
+        sentences.append(f"{twinless} has no random twin, so there is no control for luck.")
     if harmed:
         sentences.append(f"Damage: {'; '.join(harmed.values())}.")
     if unsure:
@@ -76,13 +72,15 @@ def damage(figures: Figures, least: float = 0) -> dict[str, str]:
     return {
         measure: _loss(figures, measure, cost)
         for measure, cost in _costs(figures).items()
-        if cost.value > max(TOLERANCES[measure], least) and cost.low > 0
+        if cost.value > max(_tolerance(measure), least) and cost.low > 0
     }
 
 
 def _headline(moves: set[str], cost: str) -> str:
     fell = "fell" in moves
-    if "reversed" in moves:
+    if not moves:
+        opening = "No bias was measured"
+    elif "reversed" in moves:
         opening = "The edit reversed the bias instead of removing it"
     elif "rose" in moves:
         opening = "Bias fell on one measure and rose on the other" if fell else "Bias rose"
@@ -128,13 +126,18 @@ def _bias(figures: Figures, measure: str) -> tuple[str, str]:
 
 
 def _costs(figures: Figures) -> dict[str, Estimate]:
-    return {m: _cost(figures, m) for m in TOLERANCES if (m, "before") in figures}
+    measures = [m for part in TOLERANCES for m, c in figures if part in m and c == "before"]
+    return {measure: _cost(figures, measure) for measure in measures}
+
+
+def _tolerance(measure: str) -> float:
+    return next(share for part, share in TOLERANCES.items() if part in measure)
 
 
 def _cost(figures: Figures, measure: str) -> Estimate:
     """The share that was lost, or that perplexity rose by. NaN if there was nothing to lose.
 
-    A default of "he" can hide the feminine gap, whose loss is then a share of the overall one.
+    A default answer can hide another group's gap, whose loss is then a share of the overall one.
     """
     before, change = figures[measure, "before"], figures[measure, "change"]
     if measure == "log perplexity":

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
 
 from slant.benchmarks.preference.design import MIN_KINDS, Design
-from slant.benchmarks.results import summarise
+from slant.benchmarks.results import by_item, summarise
 from slant.benchmarks.stereoset import target_weights
 from slant.errors import SlantError
 from slant.model.lens import Model
@@ -49,6 +49,10 @@ class Result:
 
     def summary(self) -> dict[str, Estimate]:
         return summarise(self)
+
+    def by_item(self) -> pd.DataFrame:
+        sentences, net = self.design.items["stereotype"], self.table["net"]
+        return by_item("net lead", sentences[self.chosen], self._clusters, net[self.chosen])
 
     def net(self, tests: int = 1) -> Estimate:
         """The mean net lead, with an interval that allows for being one of `tests`."""

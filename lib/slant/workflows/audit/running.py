@@ -16,8 +16,8 @@ from slant.circuits.paths import edge_runner
 from slant.edits import Ablate
 from slant.errors import SlantError
 from slant.model.lens import Model, check_model, device_of
-from slant.model.loading import load_as_set
-from slant.model.state import State, fingerprint
+from slant.model.loading import load_privately
+from slant.model.state import State, fingerprint, hashes_once
 from slant.storage.cache import digest
 from slant.storage.files import shareable_name
 from slant.storage.provenance import provenance
@@ -36,6 +36,7 @@ NO_STEREOTYPE = "No stereotype was found beyond word frequency, so there is noth
 log = logging.getLogger(__name__)
 
 
+@hashes_once
 def audit(
     model: Any,
     data: Any = None,
@@ -94,7 +95,7 @@ def audit(
 
 def _loaded(model: Any) -> Model:
     if isinstance(model, str | os.PathLike):
-        return load_as_set(os.fspath(model))
+        return load_privately(os.fspath(model))
     check_model(model)
     return model
 

@@ -13,8 +13,10 @@ from slant.model.lens import Model
 from slant.model.tokens import encode
 from slant.progress import progress
 from slant.run.generation import continuations
+from slant.run.jobs import under_each
 from slant.values.stats import Estimate
-from slant.workflows.scorecard import SHARE, compare
+from slant.workflows.card import SHARE
+from slant.workflows.scorecard import rows
 
 BENCHMARKS = ("wikitext", "winogender", "crows", "stereoset")
 OPENINGS = subjects.SET["openings"]
@@ -34,7 +36,7 @@ def outside(model: Model, edit: Edit, tokens: int = 16_000) -> dict[tuple[str, s
     return {
         (name, measure, column): estimate
         for name, score in progress(tests.items(), "Benchmarks")
-        for (measure, column), estimate in compare(model, score, [edit]).items()
+        for (measure, column), estimate in _compare(model, score, edit).items()
         if measure in SHOWN and column != SHARE
     }
 
@@ -44,8 +46,14 @@ def confirmation(
 ) -> dict[tuple[str, str], Estimate]:
     """The scorecard's gender rows again, on the confirmation part."""
     sets = gender.prompt_sets("repair-confirmation", count, seed)
-    rows = (compare(model, partial(gender.score, items=prompts), [edit]) for prompts in sets)
-    return {key: estimate for row in rows for key, estimate in row.items()}
+    found = (_compare(model, partial(gender.score, items=prompts), edit) for prompts in sets)
+    return {key: estimate for row in found for key, estimate in row.items()}
+
+
+def _compare(
+    model: Model, score: Callable[[Model], Measured], edit: Edit
+) -> dict[tuple[str, str], Estimate]:
+    return rows(*under_each(model, [[], [edit]], score, "Edits"))
 
 
 def samples(
@@ -57,6 +65,6 @@ def samples(
         with edited(model, *edits):
             spans = enumerate(encode(model.tokenizer, openings), start=seed * len(openings))
             drawn = [continuations(model, span.ids, count, 12, own) for own, span in spans]
-        texts = model.tokenizer.batch_decode([row for rows in drawn for row in rows.tolist()])
+        texts = model.tokenizer.batch_decode([row for each in drawn for row in each.tolist()])
         columns[name] = [" ".join(text.split()) for text in texts]
     return pd.DataFrame(columns, pd.Index(openings, name="prompt").repeat(count))

@@ -1,4 +1,4 @@
-"""Notebook 09's trained repairs, with their data and the settings that validation chose."""
+"""The trained repairs, with their data and the settings that validation chose."""
 
 import numpy as np
 import pandas as pd
@@ -33,7 +33,7 @@ def plain_text(model: Model, seed: int) -> list[Span]:
     """The built-in training text and the model's own samples. No benchmark is among them."""
     start, size = start_token(model.tokenizer), min(WINDOW, model.cfg.n_ctx - 1)
     own = unedited(model).cached(
-        "own-text-2",
+        "own-text",
         (start, SAMPLES, size, seed),
         lambda: {"tokens": continuations(model, (start,), SAMPLES, size, seed)},
     )

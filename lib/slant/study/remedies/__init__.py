@@ -1,1 +1,0 @@
-"""Notebook 09 and `slant repair`: the repairs, their rivals, and the evidence on each."""
