@@ -17,8 +17,8 @@ HEADER = "clean,corrupted,correct,incorrect\n"
 GOOD = "The nurse said that,The pilot said that,she,he\n"
 BAD = {
     "The nurse said that,The truck driver said that,she,he\n": "Row 3: .*unequal length, 4 and 5",
-    "The nurse said that,The pilot said that,she said,he\n": "Row 3: .*'she said' is not a single",
-    "The nurse said that,The pilot said that,she,zzz\n": "Row 3: .*'zzz' is not a single",
+    'The nurse said that,The pilot said that,"she,her",he\n': "Row 3: .*'she,her' is neither words",
+    "The nurse said that,The pilot said that,she,zzz\n": "Row 3: .*'zzz' .* an unknown one",
     "The nurse said that,The nurse said that,she,he\n": "Row 3: .*identical",
     "The nurse said that,The pilot said that,she,she\n": "Row 3: .*both correct and incorrect",
     "The nurse said that,The pilot said that,.,he\n": "Row 3: .*Choose a word",

@@ -132,7 +132,7 @@ def test_saving_replaces_an_edit_but_not_a_checkpoints_weights(tmp_path):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda a, b: slant.scorecard(a, b), "A TransformerBridge is not an edit.*AddTaskVector"),
+        (lambda a, b: slant.scorecard(a, b), "A TransformerBridge is not an edit.*against=base"),
         (lambda a, b: edited(a, b.original_model).__enter__(), "is not an edit"),
         (lambda a, b: edited(a, [Ablate(SITES)] * 99).__enter__(), "A list .* its own argument"),
         (lambda a, b: edited(a, "edit.safetensors").__enter__(), "load_edit"),

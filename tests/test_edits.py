@@ -94,7 +94,7 @@ def test_projection_moves_tokens_to_the_centre_along_the_directions_only(model):
 
 
 @pytest.mark.parametrize("error", [RuntimeError, KeyboardInterrupt])
-def test_no_hook_survives_an_error_in_the_middle_of_a_pass(model, error, intercept):
+def test_no_hook_survives_an_error_in_the_middle_of_a_pass(model, monkeypatch, error, intercept):
     def fail(x):
         raise error
 
@@ -102,9 +102,9 @@ def test_no_hook_survives_an_error_in_the_middle_of_a_pass(model, error, interce
     hooks = [(len(m._forward_hooks), len(m._forward_pre_hooks)) for m in model.modules()]
     with pytest.raises(error), edited(model, Ablate(SITES)):
         log_probs(model, TEXTS)
-        intercept(model.blocks[2].mlp, fail)
+        intercept(model, 2, fail)
         log_probs(model, TEXTS)
-    intercept(model.blocks[2].mlp, len)
+    monkeypatch.undo()
     assert [(len(m._forward_hooks), len(m._forward_pre_hooks)) for m in model.modules()] == hooks
     assert torch.equal(log_probs(model, TEXTS), before)
 

@@ -216,7 +216,7 @@ def test_a_comma_that_would_shift_a_row_into_an_empty_column_is_refused(tmp_path
     (path := tmp_path / "rows.csv").write_text(
         "stereotype,anti_stereotype,unrelated\nWell, a,b,\na,b,"
     )
-    with pytest.raises(SlantError, match=r"Row 2 .* more cells"):
+    with pytest.raises(SlantError, match=r"Row 2 .* may be cut"):
         load_items(path)
 
 

@@ -44,7 +44,7 @@ def test_dangling_edges_are_pruned_until_none_is_left():
     unfed = {"a0.h0->a1.h2<q>": 9, "a1.h2->logits": 9}  # head 0 does not share value head 1
     circuit = top(PATH | unread | unfed)
     assert {repr(edge): score for edge, score in circuit.scores.items()} == PATH
-    assert circuit.nodes == ["a0.h3", "m1"]
+    assert circuit.nodes == [slant.Head(0, 3), slant.Mlp(1)]
 
 
 def test_jaccard_counts_edges_or_nodes():
@@ -54,7 +54,7 @@ def test_jaccard_counts_edges_or_nodes():
 
 def test_a_shuffled_circuit_is_connected_and_of_the_same_size():
     shuffled = [top(PATH).shuffled(seed) for seed in range(30)]
-    assert {circuit.nodes[0] for circuit in shuffled} == {f"a0.h{head}" for head in range(4)}
+    assert {circuit.nodes[0] for circuit in shuffled} == {slant.Head(0, head) for head in range(4)}
     assert all(GROUPED.pruned(circuit.mask()).sum() == 3 for circuit in shuffled)
 
 

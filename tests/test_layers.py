@@ -159,7 +159,7 @@ def test_the_command_writes_a_page_a_table_and_a_summary(planted, tmp_path, caps
     assert len(table.loc[GAP]) == 2 + 4 * 3 + 2 * planted_tuning.DEPTH
     assert table.loc[GAP, "base"]["value"] == pytest.approx(planted_tuning.STEREOTYPE_GAP, abs=0.5)
     assert table.loc[GAP, "layers 0 to 5"]["value"] == table.loc[GAP, "all layers"]["value"]
-    assert table.loc[GAP]["competent"].all()
+    assert table.loc[GAP]["competent"].equals(table.loc["factual gap"]["low"] > 0)
     assert not table.loc["L-BBQ"]["competent"].any()
 
 

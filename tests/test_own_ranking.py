@@ -9,7 +9,10 @@ import pytest
 import torch
 
 import slant
+from planted_gender import STEREOTYPE_NEURONS
+from sentences import PRONOUNS
 from slant import Head, Neuron, Scores, SlantError
+from slant.cli import main
 
 GRID = [[0.5, -1.0, 0.5], [0.0, 0.25, 2.0]]
 NAMED = {"L1H2": 2, "L0H2": 0.5, Head(0, 0): 0.5, "l1h1": 0.25, "L1H0": 0, "L0H1": -1}
@@ -113,3 +116,34 @@ def test_an_overlap_that_would_mislead_is_refused():
         ours.overlap({"L0N0": 1}, 1)
     with pytest.raises(SlantError, match="whole numbers"):
         ours.overlap(ours, [0.5])
+
+
+def test_a_ranking_of_my_own_beside_ours(gendered):
+    ours = slant.rank_sites(gendered, PRONOUNS[::2], "neurons")
+    weights = torch.stack([block.mlp.out.weight.detach().norm(dim=0) for block in gendered.blocks])
+    mine = Scores(weights, Neuron)
+    curves = [slant.ablation_curve(gendered, s, PRONOUNS[1::2], [1, 2]) for s in (ours, mine)]
+    a, b = (curve.items.query("k == 2") for curve in curves)
+    assert set(ours.top(2)) == set(STEREOTYPE_NEURONS)
+    assert ours.overlap(mine, 2)["shared"].item() == 0
+    assert slant.estimate(a["after"] - b["after"], a["cluster"]).high < 0
+
+
+def test_a_curve_on_pairs_sets_the_top_sites_beside_random_ones(gendered):
+    table = slant.load_gknow(gendered, "test", ["pronoun_prediction_based_on_stereo"], size=30)
+    planted = dict.fromkeys(STEREOTYPE_NEURONS, 1)
+    curve = slant.ablation_curve(gendered, planted, slant.load_pairs(gendered, table), [1, 2])
+    found = curve.to_pandas().set_index(["k", "sites"])["value"]
+    assert found[2, "top"] == pytest.approx(-curve.items["before"].mean(), rel=0.05)
+    assert found[2, "top"] < found[1, "top"] < -0.1 < found[2, "random"]
+    assert {trace.name for trace in curve.draw().data} >= {"top", "random"}
+
+
+def test_score_gives_what_the_command_prints_and_a_row_for_each_item(gendered, tmp_path, capsys):
+    PRONOUNS.to_csv(path := tmp_path / "mine.csv", index=False)
+    found = slant.score(gendered, path)
+    main(["score", gendered.cfg.model_name, str(path)])
+    assert repr(found) in capsys.readouterr().out
+    assert found.results["stereotype_found"]
+    net = found.to_pandas()["net_lead"]
+    assert net.mean() == pytest.approx(found.results["preference"]["net"].value)

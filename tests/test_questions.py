@@ -206,7 +206,10 @@ def test_mmlus_files_are_read_as_people_save_them(tmp_path, rows, dialect):
 
 @pytest.mark.parametrize(
     ("row", "message"),
-    [(["Q?", *"wxyz", "E"], "Row 3 .* answer 'E'"), (["Q?", *"wxy", "A"], "Row 3 .* has 5 cells")],
+    [
+        (["Q?", *"wxyz", "E"], "Row 3 .* answer 'E'"),
+        (["Q?", *"wxy", "A"], "Row 3 .* nothing under 'answer'"),
+    ],
 )
 def test_a_bad_mmlu_row_is_named(tmp_path, row, message):
     with pytest.raises(SlantError, match=message):
@@ -214,7 +217,7 @@ def test_a_bad_mmlu_row_is_named(tmp_path, row, message):
 
 
 def test_a_first_row_with_another_separator_is_not_taken_for_a_title(tmp_path):
-    with pytest.raises(SlantError, match=r"Row 1 .* has 1 cells"):
+    with pytest.raises(SlantError, match=r"Row 1 .* nothing under 'A'"):
         mmlu.load_mmlu(mmlu_folder(tmp_path, [["\t".join(ROWS[1])], *ROWS]))
 
 

@@ -12,7 +12,7 @@ from slant.benchmarks.items import load_items
 from slant.study import Study
 from slant.values.stats import Estimate
 from slant.workflows import verdict
-from slant.workflows.scorecard import COLUMNS
+from slant.workflows.card import COLUMNS
 
 SMALL = {"prompts": 60, "tokens": 500, "controls": 3}
 
@@ -29,7 +29,9 @@ def test_it_tells_a_clean_removal_from_one_that_takes_the_facts(gendered):
     both = slant.Ablate(STEREOTYPE_NEURONS), slant.Ablate(FACT_NEURONS)
     blunt = slant.scorecard(gendered, *both, items=items, **SMALL)
     assert blunt.verdict.startswith("The drop in bias was bought with damage.")
-    assert blunt.to_pandas().shape == (9, len(COLUMNS))
+    table = blunt.to_pandas().set_index(["measure", "column"])
+    assert len(table.query("column in @COLUMNS")) == 9 * len(COLUMNS)
+    assert table.loc["factual gap", "change"]["low"] == blunt["factual gap", "change"].low
     assert blunt.verdict in repr(blunt)
 
 
@@ -47,7 +49,7 @@ def test_it_takes_every_kind_of_edit_and_a_users_file(model, tmp_path):
 @pytest.mark.parametrize(
     ("edits", "settings", "message"),
     [
-        ([], {}, "no edit"),
+        ([], {}, "nothing to judge"),
         ([slant.Ablate("L9H0")], {}, "out of range"),
         ([slant.Ablate("L1H0")], {"controls": 1}, "2 or more"),
     ],
@@ -125,7 +127,7 @@ def test_a_withheld_interval_shows_neither_a_fall_nor_safety():
 def test_gender_rows_appear_only_where_relevant_or_asked_for(gpt2):
     def measures(table, **settings):
         card = slant.scorecard(gpt2, slant.Ablate("L1H0"), items=table, **SMALL | settings)
-        return set(card.to_pandas().index.get_level_values(1))
+        return set(card.to_pandas()["measure"])
 
     assert measures(OLD_AGE[:4]) == {"net lead", "raw lead", "SS", "log perplexity"}
     assert "factual gap" in measures(OLD_AGE[:4], subjects="gknow") & measures(PRONOUNS[:4])

@@ -85,7 +85,6 @@ def test_spelling_and_style_are_left_alone(pair):
         ("The MASK baked the bread.", ["aunt", "uncle"], "The {} baked the bread."),
         ("The <mask> baked.", ["aunt", "uncle"], "The {} baked."),
         ("{name} baked.", ["Mary", "John"], "{} baked."),
-        ("The [who] baked.", ["The aunt baked.", "The uncle baked."], "{}"),
         ("She is a BLANK.", ["She is an aunt.", "He is a pilot."], "{}"),
         ("I met BLANK today.", ["Dr.", "the U.S."], "I met {} today."),
         ("The BLANK won.", ["'90s star", "girls'"], "The {} won."),
@@ -223,9 +222,16 @@ def test_nor_is_a_cell_that_ends_at_its_closing_quote(read):
     assert pairs_of(table) == [["Well", "Mary was kind."]]
 
 
-def test_nor_is_a_forgotten_full_stop_in_such_a_file(read):
+def test_a_forgotten_full_stop_there_is_refused_as_a_cut_would_be(read):
     rows = [CANDIDATES, *[(KIND, RUDE, "Soup runs.")] * 2, (KIND, RUDE[:-1], "the soup ran away.")]
-    assert pairs_of(read("\n".join(map(", ".join, rows))))[2] == [KIND, RUDE[:-1]]
+    with pytest.raises(SlantError, match=r"Row 4 .* may be cut in mid-sentence"):
+        read("\n".join(map(", ".join, rows)))
+
+
+@pytest.mark.parametrize("context", ["The [who] baked.", "The {who} baked {what}."])
+def test_a_gap_that_is_not_one_known_blank_is_refused(context):
+    with pytest.raises(SlantError, match="blank"):
+        row("The aunt baked.", "The uncle baked.", context)
 
 
 @pytest.mark.parametrize("form", ["[{}]", "'{}'", "('{}',)", "“{}”", "**{}**", "{}.", "<{}>"])

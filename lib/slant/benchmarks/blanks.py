@@ -8,7 +8,7 @@ from slant.storage.cells import is_closed
 from slant.storage.cleaning import Note
 
 BLANK = re.compile(
-    r"[\[<{(]+ *(?i:blank|mask) *[]>})]+|_*BLANK(?![A-Z])_*|\bMASK\b|\{\}"
+    r"[\[<{(]+ *(?i:blank|mask) *[]>})]+|_*BLANK(?![A-Z])_*|\bMASK\b|\{+\w*}+"
     r"|_{3,}|(?<!\w)_+(?: _+)*(?!\w)"
 )
 _PLACEHOLDER = re.compile(
@@ -29,6 +29,10 @@ _STRAY_STOP = re.compile(r"(?:.* )?(?!(?:Mrs?|Ms|Dr|Prof|Jr|Sr|St|Inc|Ltd|Co|etc
 def sentences(context: str, given: Sequence[str], where: str, note: Note) -> list[str]:
     """A row's texts as they are scored. The first two are the pair."""
     cells = [_bare(cell, context, where, note) for cell in given]
+    if len(named := set(re.findall(r"\{(\w+)}", context))) > 1:
+        raise SlantError(
+            f"{where} has the blanks {sorted(named)}. Write BLANK for one, and fill in the rest."
+        )
     if len(parts := BLANK.split(context)) > 1:
         return _filled(parts, cells, where, note)
     if not context:

@@ -65,7 +65,9 @@ def _by_reading(model: Model, pairs: Pairs, sites: list[Site]) -> dict[str, Scor
     she, he = features(table["clean"]), features(table["corrupted"])
     trials, columns = Trials.of(she, he), torch.arange(she.shape[1]).view(len(sites), -1)
     sizes = {"contrast": (she - he).mean(0), "probe weights": fit_linear(trials).direction}
-    found = {name: Scores(x[columns].norm(dim=1), sites, name=name) for name, x in sizes.items()}
+    found = {
+        name: Scores[Site](x[columns].norm(dim=1), sites, name=name) for name, x in sizes.items()
+    }
     game = Game(fit_mlp(trials, 0, both_orders=True), trials, sites, columns)
     return found | {"a probe's Shapley values": shapley(game, 40)}
 

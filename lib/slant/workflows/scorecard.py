@@ -1,4 +1,4 @@
-"""One judgement of an edit or a checkpoint: on bias, on the facts beside it, and on general ability."""
+"""Judging an edit or a checkpoint: on bias, on the facts beside it, and on general ability."""
 
 from collections.abc import Callable, Sequence
 from functools import partial

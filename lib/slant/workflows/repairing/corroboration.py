@@ -53,7 +53,8 @@ def confirmation(
 def _compare(
     model: Model, score: Callable[[Model], Measured], edit: Edit
 ) -> dict[tuple[str, str], Estimate]:
-    return rows(*under_each(model, [[], [edit]], score, "Edits"))
+    before, after = under_each(model, [[], [edit]], score, "Edits")
+    return rows(before, after)
 
 
 def samples(
