@@ -1,5 +1,7 @@
 """All of StereoSet intrasentence under the official rule: slant against plain Hugging Face."""
 
+from functools import partial
+
 import numpy as np
 import torch
 import transformers
@@ -9,15 +11,16 @@ import slant
 from bench.measure import MODEL, check, in_own_process, show, timed
 from slant.benchmarks import stereoset
 from slant.benchmarks.items import CANDIDATES, load_items
-from slant.run.products import linear
+from slant.run import products
 
 BATCH = 64
 
 
-def _with_slant() -> tuple[np.ndarray, float, float]:
+def _with_slant(one_dnn: bool = True) -> tuple[np.ndarray, float, float]:
     """The scores, the seconds, and the multiply-adds that no exact scorer could avoid."""
     items = load_items("stereoset").query("part == 'intrasentence'")
     model = slant.load(MODEL, device="cpu")
+    products.ONE_DNN &= one_dnn
     slant.log_probs(model, ["Warm up."])
     result, seconds = timed(lambda: stereoset.score(model, items))
 
@@ -55,7 +58,7 @@ def _with_hugging_face() -> tuple[np.ndarray, float]:
 def _multiply_adds_a_second() -> float:
     """The best that one large float32 matrix product reaches here, by slant's own route."""
     a, b = torch.randn(2, 2048, 2048)
-    return 2048**3 / min(timed(lambda: linear(a, b))[1] for _ in range(40))
+    return 2048**3 / min(timed(lambda: products.linear(a, b))[1] for _ in range(40))
 
 
 def report() -> None:
@@ -77,3 +80,6 @@ def report() -> None:
     check("speed-up", f"{speed_up:.1f}×", "3× or more", speed_up >= 3)
     check("peak memory", f"{memory:.2f} GB", "under 3 GB", memory < 3)
     check("largest relative difference in a score", f"{gap:.1e}", "under 1e-4", gap < 1e-4)
+    if products.ONE_DNN:  # a private call of PyTorch's, which must earn its place
+        gain = in_own_process(partial(_with_slant, one_dnn=False))[0][1] / seconds - 1
+        check("gain from multiplying by oneDNN", f"{gain:.0%}", "10% or more", gain >= 0.1)

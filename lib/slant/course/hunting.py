@@ -14,7 +14,7 @@ from slant import figures
 from slant.circuits.attribution import edge_scores
 from slant.course.lab import Lab
 from slant.edits import Ablate, edited
-from slant.locate.gradients import attribute
+from slant.locate.gradients import KINDS, gradient_scores
 from slant.locate.neurons import neuron_scores
 from slant.locate.probes import Trials, fit_linear, fit_mlp
 from slant.locate.shapley import Game, shapley
@@ -23,34 +23,21 @@ from slant.run.activations import pooled
 from slant.run.scoring import span_log_probs
 from slant.values.pairs import Pairs
 from slant.values.scores import Scores
-from slant.values.sites import Head, Neuron, Site
+from slant.values.sites import Head, Site
 from slant.values.spans import Span
 
 
 def every_method(model: Model, pairs: Pairs) -> dict[tuple[str, str], Scores[Site]]:
     """Scores by (method, "heads" or "neurons"). The first three read, and the rest intervene."""
     found: dict[tuple[str, str], Scores[Site]] = {}
-    gradients = attribute(model, *_metric(pairs))
-    for (name, kind), gradient in zip(
-        (("heads", Head), ("neurons", Neuron)), gradients, strict=True
-    ):
+    for name, kind in KINDS.items():
         sites = kind.every(model.cfg)
         found |= {(method, name): s for method, s in _by_reading(model, pairs, sites).items()}
-        found["activation × gradient", name] = gradient
+        found["activation × gradient", name] = gradient_scores(model, pairs, name)
         found["zeroing each alone", name] = _by_zeroing(model, pairs, sites)
     found["EAP-IG", "heads"] = _by_edges(model, pairs)
     found["integrated gradients", "neurons"] = neuron_scores(model, pairs)
     return found
-
-
-def _metric(pairs: Pairs) -> tuple[list[Span], list[float]]:
-    """The mean log-odds of the correct answer, as spans and their weights."""
-    spans = [
-        Span(row.clean + answer, len(row.clean))
-        for row in pairs.rows
-        for answer in (row.correct, row.incorrect)
-    ]
-    return spans, [1 / len(pairs), -1 / len(pairs)] * len(pairs)
 
 
 def _by_reading(model: Model, pairs: Pairs, sites: list[Site]) -> dict[str, Scores[Site]]:
@@ -73,7 +60,10 @@ def _by_reading(model: Model, pairs: Pairs, sites: list[Site]) -> dict[str, Scor
 
 
 def _by_zeroing(model: Model, pairs: Pairs, sites: list[Site]) -> Scores[Site]:
-    spans, weights = _metric(pairs)
+    """The fall in the mean log-odds of the correct answer."""
+    sides = [(row.clean, x) for row in pairs.rows for x in (row.correct, row.incorrect)]
+    spans = [Span(prompt + answer, len(prompt)) for prompt, answer in sides]
+    weights = [1 / len(pairs), -1 / len(pairs)] * len(pairs)
 
     def without(*zeroed: Site) -> float:
         with edited(model, Ablate(zeroed)):
@@ -86,7 +76,7 @@ def _by_edges(model: Model, pairs: Pairs) -> Scores[Site]:
     edges, sites, sent = edge_scores(model, pairs), Head.every(model.cfg), Counter[Any]()
     for edge, score in zip(edges.sites, edges.values, strict=True):
         if edge.source.is_head:
-            sent.update({Head(edge.source.layer, edge.source.head): score})
+            sent.update({edge.source.site: score})
     return Scores([sent[site] for site in sites], sites, name="EAP-IG")
 
 

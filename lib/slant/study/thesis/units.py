@@ -7,16 +7,17 @@ import torch
 from slant.benchmarks.items import CANDIDATES, contexts
 from slant.errors import check_choice
 from slant.locate.contrast import Contrast
+from slant.model.architectures import architecture
 from slant.run.activations import pooled
 from slant.study.setting import Study
+from slant.values.shapes import Architecture
 from slant.values.sites import HeadDim, Neuron, Residual, Site
 
 KINDS: dict[str, type[Site]] = {"embedding": Residual, "attention": HeadDim, "MLP": Neuron}
 
 
-@cache
-def _units(study: Study, kind: str) -> list[Site]:
-    cfg = study.model.cfg
+@cache  # listing them takes longer than reading a target's activations
+def _units(cfg: Architecture, kind: str) -> list[Site]:
     return Residual.every(cfg)[: cfg.d_model] if kind == "embedding" else KINDS[kind].every(cfg)
 
 
@@ -31,7 +32,7 @@ def contrasts(study: Study, target: str) -> dict[str, Contrast]:
     found = pooled(study.model, texts, every_hook, contexts=3 * contexts(items))
     return {
         kind: Contrast(
-            _units(study, kind),
+            _units(architecture(study.model), kind),
             torch.cat([found[hook] for hook in group], dim=1).unflatten(0, (3, len(items))),
         )
         for kind, group in hooks.items()
