@@ -185,11 +185,6 @@ class Bootstrap:
             lucky[intervals.RARE_LUCK] += np.outer(reach, signed).ravel()
         return lucky
 
-    @staticmethod
-    def resampled(draws: Float[np.ndarray, "*statistic draw"]) -> Float[np.ndarray, "..."]:
-        """Only the values on the resamples, as for counting how often a rank recurs."""
-        return draws[..., RESAMPLED]
-
     def estimate(self, draws: Draws, tests: int = 1) -> Estimate:
         """The value and its interval. Of `tests` such intervals, all hold 95 times in 100."""
         value, n = _cleaned(draws[0]), len(self._unit)
