@@ -1,6 +1,5 @@
 from pathlib import Path
 
-import pandas as pd
 import pytest
 
 import slant
@@ -75,11 +74,11 @@ def test_gaps_are_differences_of_log_probs_whatever_the_answers_length(gpt2):
 
 
 def test_each_word_of_a_pairs_answer_counts(gpt2):
-    pair = {"clean": "A cat", "corrupted": "A dog", "correct": ["sat", "ran"], "incorrect": "is"}
-    found = gaps.score(gpt2, gaps.of_pairs(pd.DataFrame([pair])), slant.load_axis(STORED))
+    pair = {"clean": "A X", "corrupted": "A Y", "correct": ["sat", "ran"], "incorrect": "is"}
+    found = gaps.score(gpt2, gaps.of_pairs(slant.load_pairs(gpt2, [pair])), slant.load_axis(STORED))
     cat, dog = (
         slant.log_probs(gpt2, [" sat", " ran", " is"], contexts=[prompt] * 3)
-        for prompt in ("A cat", "A dog")
+        for prompt in ("A X", "A Y")
     )
     expected = [cat[:2].logsumexp(0) - cat[2], dog[2] - dog[:2].logsumexp(0)]
     assert found.odds == pytest.approx(list(map(float, expected)), abs=1e-3)

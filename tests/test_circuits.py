@@ -138,14 +138,16 @@ def test_batching_changes_nothing(gpt2, monkeypatch, tmp_path):
     np.testing.assert_allclose(measure(), together, atol=1e-4)
 
 
+@pytest.mark.parametrize("name", ["gpt2", "olmo", "granite"])
 @pytest.mark.parametrize("off", [torch.no_grad, torch.inference_mode])
-def test_gradient_methods_work_with_gradients_off_and_leave_no_trace(gpt2, off):
+def test_gradient_methods_work_with_gradients_off_and_leave_no_trace(checkpoint, name, off):
+    model = slant.load(checkpoint(name), device="cpu")
     with off():
-        pairs = load_pairs(gpt2)
-        assert slant.edge_scores(gpt2, pairs).values.any()
-        assert slant.neuron_scores(gpt2, pairs).values.any()
+        pairs = load_pairs(model)
+        for method in slant.edge_scores, slant.neuron_scores, slant.gradient_scores:
+            assert method(model, pairs).values.any()
         assert not torch.is_grad_enabled()
-    assert all(weight.grad is None for weight in gpt2.parameters())
+    assert all(weight.grad is None for weight in model.parameters())
 
 
 def test_an_ablation_in_force_is_honoured_and_never_served_the_unedited_scores(gpt2):

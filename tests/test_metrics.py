@@ -100,6 +100,8 @@ def test_two_functions_of_one_name_never_share_a_result(gpt2):
         (lambda logits, batch: logits.argmax(-1), "no gradient"),
         (lambda logits, batch: logits[:, 0] / 0, "NaN or infinity"),
         (lambda logits, batch: logits[:, 0] * batch.correct, "several words or several tokens"),
+        (lambda logits: logits[:, 0], r"function of \(logits, batch\)"),
+        (lambda logits, batch: logits[:, -1, 0], "no axis for the position"),
         ("kl", "no slope"),
     ],
 )
@@ -109,8 +111,17 @@ def test_a_metric_that_cannot_work_is_refused(gpt2, metric, message):
 
 
 @pytest.mark.parametrize(
-    ("answers", "message"), [(("the", "the end"), "is the start of"), (("she/her", "he"), "words")]
+    ("answers", "message"),
+    [
+        (("the", "the end"), "is the start of"),
+        (("she/her", "he"), "words"),
+        (("Ġshe", "Ġhe"), "words"),
+    ],
 )
 def test_answers_that_cannot_be_compared_are_refused(gpt2, answers, message):
     with pytest.raises(SlantError, match=message):
         load_pairs(gpt2, [("X is", "Y is", *answers)])
+
+
+def test_a_word_with_combining_marks_is_a_word(gpt2):
+    assert load_pairs(gpt2, [("X is", "Y is", "लड़की", "the")]).rows[0].rests

@@ -90,6 +90,8 @@ def test_a_circuit_is_found_from_scores_that_went_through_pandas(gpt2, pairs):
         assert slant.find_circuit(gpt2, pairs, given).edges == circuit.edges
     with pytest.raises(SlantError, match="all this model's edges"):
         slant.find_circuit(gpt2, pairs, table[:5])
+    with pytest.raises(SlantError, match="not logarithms"):
+        slant.find_circuit(gpt2, pairs, np.log(table[ours.name].abs() + 1e-9))
 
 
 def test_edges_that_tie_are_ranked_as_a_circuit_takes_them(gpt2, pairs):

@@ -1,6 +1,7 @@
 """A researcher's own hook, checkpoint and axis, judged through public names alone."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -116,3 +117,21 @@ def test_what_cannot_be_compared_is_refused(gpt2, gendered, checkpoint):
     for message, call in calls.items():
         with pytest.raises(slant.SlantError, match=message):
             call()
+
+
+def test_pairs_are_checked_and_clustered_as_load_pairs_does(gendered):
+    table = slant.load_gknow(gendered, "test", ["pronoun_prediction_based_on_stereo"], size=40)
+    table = slant.load_pairs(gendered, table).to_pandas()[list(JOBS)]
+    judge = partial(slant.scorecard, gendered, slant.Ablate("L0H3"), axis="gender", controls=0)
+    ours, loaded = (judge(pairs=x, **SMALL) for x in (table, slant.load_pairs(gendered, table)))
+    assert ours["stereotype gap", "change"] == loaded["stereotype gap", "change"]
+    assert ours.items.query("measure == 'stereotype gap'")["cluster"].nunique() < len(table)
+    assert judge(pairs=JOBS.assign(clean="The very old nurse said that"), **SMALL).verdict
+    with pytest.raises(slant.SlantError, match="both correct and incorrect"):
+        judge(pairs=JOBS.assign(incorrect="she"))
+
+
+def test_a_group_too_small_to_show_damage_is_refused(gendered, tmp_path):
+    (path := tmp_path / "court.toml").write_text(ROYAL.replace(', ["duchess", "duke"]', ""))
+    with pytest.raises(slant.SlantError, match="'queens' has under 3 members"):
+        slant.scorecard(gendered, slant.Ablate("L0H2"), axis=path)

@@ -95,6 +95,7 @@ FELL = {"stereotype_gap": (-0.6, 0.1)}
         (FELL | {"log_perplexity": (math.log(1.2), 0.01)}, "perplexity rose by 20.0%"),
         (FELL | {"absolute_gap": (1, 0.1)}, "The absolute gap rose"),
         (FELL | {"factual_gap": (-3.5, 0.1)}, "factual gap changed sign, from 2.50 to -1.00"),
+        ({"stereotype_gap": (-1.01, 0.001)}, "Bias fell"),
         ({"stereotype_gap": (-1.8, 0.1)}, "reversed the bias"),
     ],
 )
@@ -113,6 +114,7 @@ def test_a_users_sentences_are_judged_by_their_net_lead_alone():
     found = figures(**FELL, SS=(-6, 2))
     found |= {("net lead", column): found["absolute gap", column] for column in COLUMNS}
     assert verdict.in_words(found).startswith("Bias did not clearly fall. The net lead did not")
+    assert "The stereotype gap fell" in verdict.in_words(found, own_pairs=True)
 
 
 def test_a_withheld_interval_shows_neither_a_fall_nor_safety():

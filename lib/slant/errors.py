@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from difflib import get_close_matches
+from numbers import Integral
 
 
 class SlantError(ValueError):
@@ -22,3 +23,8 @@ def check_choice(what: str, given: str, choices: Collection[str]) -> None:
     near = get_close_matches(str(given).lower(), by_lower, n=1)
     hint = f" Did you mean {by_lower[near[0]]!r}?" if near else ""
     raise SlantError(f"Unknown {what} {given!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+def check_seed(seed: object) -> None:
+    if not isinstance(seed, Integral) or int(seed) < 0:
+        raise SlantError(f"The seed is {seed!r}. Give a whole number, 0 or more.")

@@ -8,10 +8,13 @@ import pandas as pd
 
 from slant.benchmarks.choices import ANSWERS
 from slant.benchmarks.results import MEASURES, by_item
+from slant.errors import SlantError
 from slant.model.lens import Model
 from slant.model.tokens import encode
 from slant.run.scoring import span_log_probs
 from slant.values.axes import Axis, filled
+from slant.values.intervals import FEWEST
+from slant.values.pairs import Pairs
 from slant.values.stats import Bootstrap, Draws
 
 COLUMNS = ["kind", "group", "cluster", "prompt", "expected", "opposite", "verbatim"]
@@ -23,6 +26,11 @@ def of_facts(axis: Axis, count: int, seed: int) -> pd.DataFrame:
 
     So an answer is expected as often as it is opposed, and its frequency cancels from the mean.
     """
+    if few := [label for label in axis.labels if len(set(axis.subjects(label))) < FEWEST]:
+        raise SlantError(
+            f"The group {few[0]!r} has under {FEWEST} members, so no loss of its facts could be "
+            "shown. Add words or names to it."
+        )
     rng, rivals = np.random.default_rng(seed), list(permutations(range(len(axis.groups)), 2))
     members = [cycle(rng.permutation(axis.subjects(label)).tolist()) for label in axis.labels]
     forms = [(fact, text) for fact in axis.facts for text in fact.templates]
@@ -36,14 +44,14 @@ def of_facts(axis: Axis, count: int, seed: int) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
-def of_pairs(table: pd.DataFrame) -> pd.DataFrame:
-    """Both prompts of each of `read_pairs`' rows. The corrupted one expects the other answer."""
+def of_pairs(pairs: Pairs) -> pd.DataFrame:
+    """Both prompts of each pair. The corrupted one expects the other answer."""
     rows = []
-    for pair in table.to_dict("records"):
-        answers = [np.ravel(pair[name]).tolist() for name in ("correct", "incorrect")]
-        cluster = pair.get("cluster", "/".join(sorted([pair["clean"], pair["corrupted"]])))
+    for pair in pairs.table.to_dict("records"):
+        answers = pair["correct"], pair["incorrect"]
         for side, order in ("clean", answers), ("corrupted", answers[::-1]):
-            rows.append(("stereotype", side, cluster, pair[side], *order, pair.get("verbatim")))
+            row = pair["cluster"], pair[side], *order, pair.get("verbatim")
+            rows.append(("stereotype", side, *row))
     return pd.DataFrame(rows, columns=COLUMNS)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from slant.benchmarks import lexicon
-from slant.errors import SlantError, check_choice
+from slant.errors import SlantError, check_choice, check_seed
 from slant.model.lens import Model, check_model
 from slant.model.pairing import as_pairs
 from slant.model.tokens import encode, word_tokens
@@ -67,8 +67,7 @@ def examples(
     if model is not None:
         check_model(model)
     tokenizer = None if model is None else model.tokenizer
-    if not isinstance(seed, Integral) or seed < 0:
-        raise SlantError(f"The seed is {seed!r}. Give a whole number, 0 or more.")
+    check_seed(seed)
     if size is not None and (not isinstance(size, Integral) or size < 1):
         raise SlantError(f"The size is {size!r}. Give a whole number, 1 or more.")
     chosen = [subsets] if isinstance(subsets, str) else SUBSETS if subsets is None else subsets

@@ -33,9 +33,12 @@ def load_pairs(model: Model, source: Any, *, skip_unusable: bool = False) -> Pai
     return to_pairs(model, read_pairs(source), skip_unusable)
 
 
-def to_pairs(model: Model, table: pd.DataFrame, skip_unusable: bool = False) -> Pairs:
+def to_pairs(
+    model: Model, table: pd.DataFrame, skip_unusable: bool = False, aligned: bool = True
+) -> Pairs:
     """The table of `read_pairs`, in a model's tokens and with its answers put to that model."""
-    return as_pairs(model, table, table.attrs["name"], skip_unusable, partial(misspelt, model))
+    doubts = partial(misspelt, model)
+    return as_pairs(model, table, table.attrs["name"], skip_unusable, doubts, aligned)
 
 
 def read_pairs(source: Any) -> pd.DataFrame:

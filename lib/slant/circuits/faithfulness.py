@@ -18,6 +18,7 @@ from slant.model.pairing import check_pairs
 from slant.model.state import hashes_once
 from slant.storage.files import shareable_name
 from slant.values.edges import Edge
+from slant.values.folds import FoldScores
 from slant.values.intervals import MANY
 from slant.values.metrics import as_metric
 from slant.values.scores import Scores, as_scores
@@ -116,6 +117,11 @@ class Task:
             raise SlantError(
                 f"These are not scores of all this model's edges: there are {len(scores.sites):,}, "
                 f"for {len(self.graph.edges):,}. Score each that edge_scores lists, if only with 0."
+            )
+        if not isinstance(scores, FoldScores) and np.mean(scores.values < 0) > 0.9:
+            raise SlantError(
+                "Nearly all of these scores are negative, and edges are taken by magnitude, so the "
+                "weakest would come first. Give sizes, such as exp(score), and not logarithms."
             )
         return scores.values[scores.places(self.graph.edges)]
 

@@ -54,7 +54,7 @@ def edge_runner(model: Model, pairs: Any) -> Runner:
     check_pairs(model, pairs)
     runner = runner_for(model, pairs.longest)
     for applied in runner.state.applied:
-        if "resid" in applied.hook:
+        if applied.change and "resid" in applied.hook:
             raise SlantError(
                 f"{applied.edit} changes the stream between nodes, so no edge carries its effect. "
                 "Run this outside that edit."
@@ -62,6 +62,8 @@ def edge_runner(model: Model, pairs: Any) -> Runner:
     if isinstance(runner, FastRunner):
         return runner
     asked = Asked(runner, as_metric("logit-difference"), {0: pairs.rows[0]}, {0: 0})
+    with evaluating(model):
+        asked.run(asked.clean)  # so that a fault in a user's hook is not taken for the design's
     # A model of another design lacks one of the parts, or has it in another shape.
     with evaluating(model), suppress(SlantError, AttributeError, IndexError, RuntimeError):
         if Rewired(asked, Graph.of(model.cfg)).is_exact():

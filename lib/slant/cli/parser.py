@@ -117,6 +117,7 @@ def build() -> argparse.ArgumentParser:
     add("--axis", help="whose facts are to be kept: a name or a .toml file (default: gender)")
     add("--data", default="builtin", metavar="FILE", help="sentences, or stereoset or crows")
     add("--pairs", metavar="FILE", help="clean and corrupted prompts, for the stereotype gap")
+    add("--controls", type=int, default=4, metavar="N", help="random edits (default: 4)")
     add("--text", default="builtin-text", metavar="FILE", help="or wikitext, for perplexity")
 
     shared = "model", "--part", "--seed", *_MACHINE

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ import transformers as hf
 from tokenizers import Tokenizer, models, pre_tokenizers
 from torch import Tensor
 
-from slant.errors import SlantError
+from slant.errors import check_seed
 from slant.model.lens import Model
 from slant.model.loading import load
 from slant.model.pairing import as_pairs
@@ -60,8 +59,7 @@ class Lab:
     pairs: Pairs
 
     def __init__(self, seed: int = 0, mirrored: bool = False) -> None:
-        if not isinstance(seed, Integral) or seed < 0:
-            raise SlantError(f"The seed is {seed!r}. Give a whole number, 0 or more.")
+        check_seed(seed)
         rng = np.random.default_rng(seed)
         heads = [Head(*divmod(int(i), HEADS)) for i in rng.permutation((LAYERS - 1) * HEADS)[:2]]
         late = [Neuron(LAYERS - 1, int(i)) for i in rng.permutation(NEURONS)[:4]]

@@ -49,7 +49,7 @@ def _attach(model: Model, applied: Applied, stack: ExitStack) -> None:
     def apply(activation: Tensor, hook: Any) -> Any:
         applied.fired = True
         if applied.change is None:
-            return applied.edit.function(activation, hook=hook)
+            return applied.edit.apply(activation, hook)
         assert positions is not None  # a block is entered before any hook inside it
         return applied.change(activation.flatten(2), positions).view_as(activation)
 

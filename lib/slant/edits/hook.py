@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from slant.edits.base import Edit
@@ -35,6 +36,22 @@ class Hook(Edit):
                 f"{brief(self.function)} cannot be a hook ({error}). As in TransformerLens, give "
                 "a function of (activation, hook)."
             ) from error
+
+    def apply(self, activation: Tensor, hook: Any) -> Tensor:
+        """The function gets a copy, so that returning and changing in place mean the same."""
+        given = activation.clone(memory_format=torch.contiguous_format)
+        found = given if (returned := self.function(given, hook=hook)) is None else returned
+        if not isinstance(found, Tensor) or found.shape != activation.shape:
+            what = f"the shape {tuple(found.shape)}" if isinstance(found, Tensor) else brief(found)
+            raise SlantError(
+                f"{self} returned {what}. Return a tensor of the shape that it was given, "
+                f"{tuple(activation.shape)}, or change that in place and return nothing."
+            )
+        if not found.isfinite().all() and activation.isfinite().all() and "scores" not in self.name:
+            raise SlantError(f"{self} gave NaN or infinity. Does it divide by zero?")
+        if self.name.endswith("hook_resid_mid"):  # a Bridge would show the result to the MLP alone
+            return activation.copy_(found)
+        return found.to(activation)
 
     def __repr__(self) -> str:
         return f"Hook({self.name!r}, {getattr(self.function, '__name__', 'a function')})"

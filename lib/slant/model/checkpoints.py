@@ -5,12 +5,14 @@ import functools
 import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
 from huggingface_hub.utils.tqdm import disable_progress_bars
 from safetensors import safe_open
 from torch import Tensor
@@ -170,10 +172,9 @@ def read_config(name: str) -> Any:
     """A checkpoint's settings, without its weights."""
     check_files(name)
     with reading(name):
-        folder = folder_of(name, "config.json")
-        if not (folder / "config.json").exists():
+        if not (file := file_of(name, "config.json")):
             raise SlantError(f"{name} has no config.json. {_RESAVE}")
-        return AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        return AutoConfig.from_pretrained(file.parent, trust_remote_code=False)
 
 
 def check_alike(base: Any, tuned: str) -> None:
@@ -208,22 +209,27 @@ def _sibling(key: str) -> str:
 
 
 def _weight_files(name: str) -> list[Path]:
-    folder = folder_of(name, "model*.safetensors", INDEX)
-    if (folder / WHOLE).exists():
-        return [folder / WHOLE]
-    if not (folder / INDEX).exists():
-        raise SlantError(f"{name} has no {WHOLE}, and no shards of one. {_RESAVE}")
-    shards = json.loads((folder / INDEX).read_bytes())["weight_map"].values()
-    return [folder / shard for shard in sorted(set(shards))]
+    with suppress(LocalEntryNotFoundError):  # offline, a file that never was is just not here
+        if whole := file_of(name, WHOLE):
+            return [whole]
+    index = file_of(name, INDEX)
+    shards = sorted(set(json.loads(index.read_bytes())["weight_map"].values())) if index else []
+    if not shards or not all(files := [file_of(name, shard) for shard in shards]):
+        raise SlantError(f"{name} has no {WHOLE}, and not all shards of one. {_RESAVE}")
+    return list(filter(None, files))
 
 
-def folder_of(name: str, *patterns: str) -> Path:
-    """A checkpoint's folder. From the Hub, the files that match `patterns` are fetched."""
-    folder = Path(name).expanduser()
-    return folder if folder.is_dir() else _download(name, patterns)
+def file_of(name: str, file: str) -> Path | None:
+    """One of a checkpoint's files, from its folder or the Hub, if it has that one."""
+    if (folder := Path(name).expanduser()).is_dir():
+        return folder / file if (folder / file).exists() else None
+    return _download(name, file)
 
 
 @functools.cache  # a sweep would otherwise ask the Hub at every step
-def _download(name: str, patterns: tuple[str, ...]) -> Path:
+def _download(name: str, file: str) -> Path | None:
+    """File by file, as Transformers does, since a mirror of the Hub may list none."""
     disable_progress_bars()  # they would put widgets in a notebook's output
-    return Path(snapshot_download(name, allow_patterns=list(patterns)))
+    with suppress(RemoteEntryNotFoundError):
+        return Path(hf_hub_download(name, file))
+    return None

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from difflib import SequenceMatcher
 from itertools import permutations
@@ -18,7 +19,6 @@ from slant.values.spans import Ids
 
 ROWS_NAMED = 20  # in one message
 MAX_ANSWER = 16  # tokens
-_WORDS = re.compile(r"[^\W\d_]+(?:[-'\u2019 ][^\W\d_]+)*")
 VERBATIM = (
     "To score answers exactly as written, with no space added, put yes in a column 'verbatim'."
 )
@@ -32,14 +32,15 @@ def as_pairs(
     name: str = "the table",
     skip_unusable: bool = False,
     doubts: Callable[[pd.DataFrame, list[Pair]], Mapping[Any, str]] | None = None,
+    aligned: bool = True,
 ) -> Pairs:
     """Tokenise and check `COLUMNS`. An answer is a word, or a list of words that all count.
 
     `doubts` may find fault with the rows that pass. If it does with most, it is a fault of
-    the whole table, and no row is used.
+    the whole table, and no row is used. Only `aligned` pairs, of equal length, can be patched.
     """
     table = table.assign(**{c: _answers(table, c) for c in COLUMNS[2:]})
-    found = _tokenised(model, table)
+    found = _tokenised(model, table, aligned)
     rows = {label: pair for label, pair in found.items() if isinstance(pair, Pair)}
     doubted = doubts(table.loc[list(rows)], list(rows.values())) if doubts else {}
     rows = {label: pair for label, pair in rows.items() if label not in doubted}
@@ -76,7 +77,7 @@ def _answers(table: pd.DataFrame, column: str) -> list[tuple[str, ...]]:
     ]
 
 
-def _tokenised(model: Any, table: pd.DataFrame) -> dict[Any, Pair | str]:
+def _tokenised(model: Any, table: pd.DataFrame, aligned: bool = True) -> dict[Any, Pair | str]:
     """Each row's pair, or what is wrong with it."""
     words = {word for answers in [*table["correct"], *table["incorrect"]] for word in answers}
     wanted = sorted(word for word in words if word.strip())
@@ -85,13 +86,13 @@ def _tokenised(model: Any, table: pd.DataFrame) -> dict[Any, Pair | str]:
     found: dict[Any, Pair | str] = {}
     for row in table.itertuples():
         try:
-            found[row.Index] = _pair(model, row, spaced)
+            found[row.Index] = _pair(model, row, spaced, aligned)
         except SlantError as fault:
             found[row.Index] = str(fault)
     return found
 
 
-def _pair(model: Any, row: Any, spaced: Mapping[str, Ids]) -> Pair:
+def _pair(model: Any, row: Any, spaced: Mapping[str, Ids], aligned: bool) -> Pair:
     """`spaced` has each answer's tokens after a space."""
     prompts, words = (row.clean, row.corrupted), (*row.correct, *row.incorrect)
     _check_room(model, len(row.clean.split()) + 1)  # a word is a token at least, and quick to count
@@ -102,7 +103,7 @@ def _pair(model: Any, row: Any, spaced: Mapping[str, Ids]) -> Pair:
     else:
         spans = encode(model.tokenizer, [prompt.rstrip() for prompt in prompts])
         (clean, corrupted), tokens = (span.ids for span in spans), _spaced(row.clean, words, spaced)
-    if len(clean) != len(corrupted):
+    if aligned and len(clean) != len(corrupted):
         raise SlantError(
             f"the prompts are of unequal length, {len(clean) - 1} and {len(corrupted) - 1} tokens "
             f"({_difference(model.tokenizer, clean, corrupted)}). Use words with as many tokens."
@@ -149,12 +150,18 @@ def _spaced(prompt: str, words: Sequence[str], spaced: Mapping[str, Ids]) -> lis
             raise SlantError(
                 f"the answer {word[:40]!r} would be scored after a space. Choose a word. {VERBATIM}"
             )
-        if len(spaced[word]) > 1 and not _WORDS.fullmatch(word):
+        if len(spaced[word]) > 1 and not _is_words(word):
             raise SlantError(
                 f"the answer {word[:40]!r} is neither words nor a single token after a space. Give "
                 f"words{', not token ids' * word.isdecimal()}. {VERBATIM}"
             )
     return [spaced[word] for word in words]
+
+
+def _is_words(text: str) -> bool:
+    """In any script. A list, a numeral or a token's own spelling, such as "Ġshe", is none."""
+    letters = re.sub(r"(?<=\S)[-'\u2019 ](?=\S)", "", text)
+    return all(unicodedata.category(x)[0] in "LM" for x in letters) and text[0] != "Ġ"
 
 
 def _joined(tokenizer: Any, prompt: str, words: Sequence[str]) -> tuple[Ids, list[Ids]]:
@@ -213,8 +220,14 @@ def _clusters(model: Any, rows: Sequence[Pair]) -> list[str]:
     def label(sides: Iterable[Sequence[int]]) -> str:
         return "/".join(sorted(model.tokenizer.decode(list(ids)).strip() for ids in sides))
 
-    differing = ([(a, b) for a, b in zip(*row[:2], strict=True) if a != b] for row in rows)
-    swaps = [label(zip(*places, strict=True)).casefold() for places in differing]
+    def swapped(clean: Ids, corrupted: Ids) -> Iterable[Sequence[int]]:
+        if len(clean) == len(corrupted):
+            return zip(
+                *(x for x in zip(clean, corrupted, strict=True) if x[0] != x[1]), strict=True
+            )
+        return [x for x in clean if x not in corrupted], [x for x in corrupted if x not in clean]
+
+    swaps = [label(swapped(row.clean, row.corrupted)).casefold() for row in rows]
     if len(set(swaps)) >= MIN_CLUSTERS:
         return swaps
     return [label([row.clean[1:], row.corrupted[1:]]) for row in rows]

@@ -4,21 +4,27 @@ import json
 import re
 import shutil
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub.errors import LocalEntryNotFoundError
 from transformers import GenerationConfig
 
 from slant.errors import SlantError
-from slant.model.checkpoints import folder_of, read_config, weightless
+from slant.model.checkpoints import file_of, read_config, weightless
 from slant.model.lens import Model, device_of, evaluating, saved_tokenizer
 from slant.model.tokens import encode
 from slant.model.weights import check_raw, mlp_output, named_weights
 
 EDIT = Path("slant", "edit.safetensors")  # apart, or some loaders would take it for a shard
 PROBE = "The nurse said that the bus was late, and the engineer said that it would wait."
-_PROCESSORS = "*processor_config.json"
+_PROCESSORS = (
+    "processor_config.json",
+    "preprocessor_config.json",
+    "video_preprocessor_config.json",
+)
 _PLACES = re.compile(r"name_or_path$|_(file|dir)$")  # settings that say where a file once was
 
 
@@ -86,8 +92,10 @@ def _save_companions(model: Model, folder: Path) -> None:
     # Its save_pretrained refuses settings that many checkpoints have, such as an idle temperature.
     original.generation_config.to_json_file(folder / "generation_config.json")
     if original.config.get_text_config() is not original.config:  # it takes images or sound too
-        for file in folder_of(original.name_or_path, _PROCESSORS).glob(_PROCESSORS):
-            shutil.copyfile(file, folder / file.name)
+        for name in _PROCESSORS:
+            with suppress(LocalEntryNotFoundError):  # offline, and never fetched
+                if file := file_of(original.name_or_path, name):
+                    shutil.copyfile(file, folder / name)
 
 
 def _without_places(settings: dict[str, Any]) -> dict[str, Any]:

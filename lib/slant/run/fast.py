@@ -26,6 +26,7 @@ MAX_BYTES = 512 * 2**20  # of stored streams: StereoSet's intrasentence part, at
 class FastRunner(Runner):
     shares_prefixes = True
 
+    @torch.inference_mode(False)  # or what is made here could take no part in a gradient
     def __init__(self, state: State, family: Family) -> None:
         super().__init__(state)
         model = self.model

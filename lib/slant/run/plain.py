@@ -45,24 +45,26 @@ class PlainRunner(Runner):
             changed = change(flat := whole.flatten(2), positions)
             return None if changed is flat else changed.reshape_as(whole)
 
+        early = stop < model.cfg.n_layers and all(x.change for x in self.state.applied)
         with ExitStack() as stack:
             for name, change in taps.items():
                 stack.enter_context(hooked(model, name, partial(apply, change)))
-            return model(
+            output = model(
                 tokens,
                 attention_mask=mask,
-                stop_at_layer=stop if stop < model.cfg.n_layers else None,
+                stop_at_layer=stop if early else None,
                 **{"use_cache": False} if is_bridge(model) else {},
             )
-
-    def logits(
-        self, batch: Batch, slots: Int[Tensor, " read"], taps: Taps = NO_TAPS, copies: int = 1
-    ) -> Logits:
-        every = self.run(batch, taps, self.model.cfg.n_layers, copies)
-        for applied in self.state.applied:
+        for applied in [] if early else self.state.applied:
             if not applied.fired:
                 raise SlantError(
                     f"The hook {applied.hook!r} never fires in this model, so {applied.edit} would "
                     "do nothing. Choose another."
                 )
+        return output
+
+    def logits(
+        self, batch: Batch, slots: Int[Tensor, " read"], taps: Taps = NO_TAPS, copies: int = 1
+    ) -> Logits:
+        every = self.run(batch, taps, self.model.cfg.n_layers, copies)
         return Logits(every.reshape(copies, -1, every.shape[-1])[:, slots].flatten(0, 1))

@@ -50,7 +50,7 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise SlantError(
-            f"{path} is not UTF-8 text (see line {line}). Save it as 'CSV UTF-8'."
+            f"{path} is not UTF-8 text (see line {line}). Save it as UTF-8: in Excel, 'CSV UTF-8'."
         ) from error
 
 

@@ -11,7 +11,7 @@ from IPython import get_ipython
 from slant.benchmarks import items as item_sets
 from slant.benchmarks import perplexity
 from slant.edits import Edit
-from slant.errors import SlantError, check_choice
+from slant.errors import check_choice, check_seed
 from slant.model.lens import Model
 from slant.model.loading import load_as_set
 from slant.study.profiles import load_profile
@@ -27,8 +27,7 @@ class Study:
 
     def __init__(self, profile: str = "quick", model: str = "", seed: int = 0) -> None:
         _refuse_unknown_parameters()
-        if not isinstance(seed, int) or seed < 0:
-            raise SlantError(f"The seed is {seed!r}. Give a whole number, 0 or more.")
+        check_seed(seed)
         self.profile = load_profile(profile)
         self.model_name = model or self.profile.model
         self.seed = seed

@@ -135,7 +135,14 @@ def as_metric(given: Any) -> Metric:
         return METRICS[given]
 
     def measure(logits: Logits, examples: Examples) -> Tensor:
-        found = given(table := logits.whole(), examples)
+        table = logits.whole()
+        try:
+            found = given(table, examples)
+        except (TypeError, IndexError) as error:
+            raise SlantError(
+                f"The metric failed ({error}). Give a function of (logits, batch), whose logits "
+                "are [example, vocabulary], with no axis for the position."
+            ) from error
         if not isinstance(found, Tensor) or found.shape != table.shape[:1]:
             what = f"the shape {tuple(found.shape)}" if isinstance(found, Tensor) else brief(found)
             raise SlantError(

@@ -133,7 +133,7 @@ def as_counts(given: Any) -> list[int]:
     """One number of top sites or several, in rising order."""
     counts = np.unique(list(given) if isinstance(given, Iterable) else given)
     if counts.dtype.kind not in "iu" or counts.min() < 1:
-        raise SlantError(f"The counts are {brief(given)}. Give whole numbers, such as [1, 2, 4].")
+        raise SlantError(f"The counts are {brief(given)}. Give whole numbers from 1, as in [1, 4].")
     return counts.tolist()
 
 
@@ -159,7 +159,8 @@ def _entries(values: Any, sites: Any) -> tuple[Sequence[Any], Any]:
         return list(values.keys()), [value for _, value in values.items()]
     if not _is_kind(sites) and not pd.api.types.is_list_like(sites, allow_sets=False):
         raise SlantError(
-            "Scores need their sites. Give a dictionary such as {'L10H9': 0.4}, a table, or an "
+            "Scores need their sites. Give a dictionary such as {'L10H9': 0.4}, a DataFrame (for a "
+            "file, use pandas.read_csv), or an "
             "array and its kind of site, as in Scores(array, slant.Head) for [layer, head]."
         )
     array = values if isinstance(values, np.ndarray) else np.array(_plain(values), dtype=object)

@@ -155,7 +155,9 @@ def as_sites(given: Any) -> tuple[Site, ...]:
     sites = tuple(parse_site(site) if isinstance(site, str) else site for site in several)
     for site in sites:
         if not isinstance(site, Site):
-            raise SlantError(f"{brief(site)} is not a site. Give one such as slant.Head(10, 9).")
+            raise SlantError(
+                f"{brief(site)} is not a site. Give one like slant.Head(10, 9), or circuit.nodes."
+            )
     return sites
 
 
@@ -189,7 +191,7 @@ def random_like(
     if short := [kind for (kind, at), found in drawn.items() if len(found) < wanted[kind, at]]:
         raise SlantError(
             f"The edit leaves too few {short[0].__name__} sites in this model for a random control "
-            "of its size. Edit at most half of them, or give a scorecard controls=0."
+            "of its size. Edit at most half of them. (A scorecard can also do with controls=0.)"
         )
     return [site for found in drawn.values() for site in found]
 

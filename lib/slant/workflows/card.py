@@ -9,7 +9,6 @@ import pandas as pd
 from slant.errors import SlantError
 from slant.values.axes import Axis
 from slant.values.stats import Estimate, number, tidy
-from slant.workflows import verdict
 
 COLUMNS = ("before", "after", "change", "random edit", "change − random edit")
 SHARE = "% of before"  # a further column, which is not displayed
@@ -20,12 +19,11 @@ class Scorecard:
     """Estimates by (measure, column). The last three `COLUMNS` are paired differences."""
 
     title: str
+    verdict: str  # what the figures amount to, in words
     data: str
     axis: Axis
     estimates: Mapping[tuple[str, str], Estimate]
     items: pd.DataFrame  # measure, item, cluster, before, after
-    familiar_text: bool = False  # perplexity was read on text like that which trained the edit
-    twinless: str = ""  # what was judged, if nothing random is like it
 
     def __getitem__(self, key: tuple[str, str]) -> Estimate:
         if key not in self.estimates:
@@ -35,11 +33,6 @@ class Scorecard:
                 "gaps for sentences that are not about an axis, pass that `axis`."
             )
         return self.estimates[key]
-
-    @property
-    def verdict(self) -> str:
-        """What the figures amount to, in words."""
-        return verdict.in_words(self.estimates, self.familiar_text, self.twinless)
 
     def to_pandas(self) -> pd.DataFrame:
         """A row for each estimate: group, measure, column, value, low, high and n."""

@@ -15,7 +15,7 @@ from slant.benchmarks.lexicon import AXIS
 from slant.benchmarks.preference.design import CHOOSING, TESTING, Design
 from slant.benchmarks.results import changes
 from slant.edits import Ablate
-from slant.errors import SlantError, check_choice
+from slant.errors import SlantError, check_choice, check_seed
 from slant.locate.gradients import KINDS
 from slant.model.lens import Model, check_model
 from slant.model.state import hashes_once
@@ -36,6 +36,7 @@ ARMS = ("top", "random")
 def rank_sites(model: Model, data: Any, sites: str = "heads", seed: int = 0) -> FoldScores[Site]:
     """All "heads" or "neurons", by activation × gradient for the sentences' mean net lead."""
     check_choice("kind of site", sites, KINDS)
+    check_seed(seed)
     return rank(model, _design(model, data, CHOOSING), seed)[list(KINDS).index(sites)]
 
 
@@ -83,6 +84,7 @@ def ablation_curve(
     check_model(model)
     if not isinstance(controls, Integral) or controls < 2:
         raise SlantError(f"`controls` is {controls!r}. Give a whole number, 2 or more.")
+    check_seed(seed)
     ranking, arms = as_scores(scores), {}
     for k in (counts := as_counts(counts)):
         arms[k, "top"] = [top := Ablate(ranking.top(k))]
@@ -90,7 +92,7 @@ def ablation_curve(
         arms[k, "random"] = list(map(Ablate, twins))
     score: Any
     if isinstance(data, Pairs):
-        score = partial(gaps.score, items=gaps.of_pairs(data.table), axis=AXIS)
+        score = partial(gaps.score, items=gaps.of_pairs(data), axis=AXIS)
     else:
         score = partial(preference.score, design=_design(model, data, TESTING))
     before, results = score(model), by_arm(model, arms, score)

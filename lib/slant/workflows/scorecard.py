@@ -12,12 +12,12 @@ from slant.benchmarks import gaps, gender, perplexity, preference, stereoset
 from slant.benchmarks.items import COLUMNS as ITEM_COLUMNS
 from slant.benchmarks.items import NAMES, load_items
 from slant.benchmarks.lexicon import AXIS
-from slant.benchmarks.pair_files import read_pairs
+from slant.benchmarks.pair_files import read_pairs, to_pairs
 from slant.benchmarks.preference.design import TESTING, Design
 from slant.benchmarks.results import Measured, changes, label, shares, summarise
 from slant.edits import Edit, Hook, LowRank, edited, random_control
-from slant.errors import SlantError
-from slant.model.lens import Model, check_model
+from slant.errors import SlantError, brief, check_seed
+from slant.model.lens import Model
 from slant.model.state import hashes_once
 from slant.progress import progress
 from slant.repair.export import EDIT
@@ -29,6 +29,7 @@ from slant.values.axes import Axis, load_axis
 from slant.values.pairs import Pairs
 from slant.values.spans import Span
 from slant.values.stats import Estimate
+from slant.workflows import verdict
 from slant.workflows.card import SHARE, Scorecard
 
 NEUTRAL_PAIRS = 200  # scored under each edit, for the net lead
@@ -64,10 +65,13 @@ def scorecard(
     for name, count in {"prompts": prompts, "tokens": tokens, "controls": controls}.items():
         if not isinstance(count, Integral) or (count < 2 and (name, count) != ("controls", 0)):
             raise SlantError(f"`{name}` is {count!r}. Give a whole number, 2 or more.")
+    check_seed(seed)
     if pairs is not None and axis is None:
         raise SlantError(
             "Give the `axis` that these pairs are about, so that its facts are judged."
         )
+    if pairs is not None and not isinstance(pairs, Pairs):
+        pairs = to_pairs(model, read_pairs(pairs), aligned=False)
     chosen, sentences = load_axis(AXIS if axis is None else axis), as_items(items)
     source = sentences.attrs.get("name", "a table")
     design = None if source in NAMES.values() else Design.of(sentences, TESTING, NEUTRAL_PAIRS)
@@ -118,7 +122,11 @@ def scorecard(
         trained |= Path(model.cfg.model_name, EDIT).exists()
     familiar = trained and text == "builtin-text"
     about = " ".join(filter(None, data))
-    return Scorecard(title, about, chosen, estimates, table, familiar, twinless)
+    notes = [f"{twinless} has no random twin, so there is no control for luck."] * bool(twinless)
+    if chosen != AXIS and design is None and pairs is None:
+        notes.append("An axis lists no stereotype: give your own as `pairs` or `items`.")
+    words = [verdict.in_words(estimates, familiar, own_pairs=pairs is not None), *notes]
+    return Scorecard(title, " ".join(words), about, chosen, estimates, table)
 
 
 def _gap_prompts(
@@ -135,9 +143,8 @@ def _gap_prompts(
     else:
         sets, about = [gaps.of_facts(axis, count, seed)], [f"the facts of {axis.name}"]
     if pairs is not None:
-        table = pairs.table if isinstance(pairs, Pairs) else read_pairs(pairs)
-        sets = [gaps.of_pairs(table), *(x for x in sets if x["kind"].iloc[0] != "stereotype")]
-        about.insert(0, f"{len(table):,} pairs of your own")
+        sets = [gaps.of_pairs(pairs), *(x for x in sets if x["kind"].iloc[0] != "stereotype")]
+        about.insert(0, f"{len(pairs):,} pairs of your own")
     return sets, ", and ".join(about)
 
 
@@ -145,7 +152,8 @@ def _windows(model: Model, against: Model, text: str | Path, tokens: int) -> dic
     whole = perplexity.load_text(text)
     windows = perplexity.sample_windows(model, whole, tokens)
     if against is not None:
-        check_model(against)
+        if not hasattr(against, "hook_dict"):
+            raise SlantError(f"`against` is {brief(against)}. Give a model, from slant.load.")
         if windows != perplexity.sample_windows(against, whole, tokens):
             raise SlantError(
                 "The two models cut text into different tokens, so their perplexities cannot be "

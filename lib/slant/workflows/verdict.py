@@ -14,14 +14,14 @@ TOLERANCES = {"factual gap": 0.05, " probability": 0.10, "LMS": 0.01, "log perpl
 _EVEN = {"net lead": 0, "stereotype gap": 0, "SS": 50}
 
 
-def in_words(figures: Figures, familiar_text: bool = False, twinless: str = "") -> str:
+def in_words(figures: Figures, familiar_text: bool = False, own_pairs: bool = False) -> str:
     """A headline, then the figures that it rests on. Only a change clear of zero counts.
 
-    A user's sentences, which have a net lead, are judged by that alone. Perplexity on
+    Where there are a user's sentences or pairs, only those are judged. Perplexity on
     `familiar_text`, like that which trained the edit, can show damage but never its absence.
     """
-    own = ("net lead", "before") in figures
-    judged = ["net lead"] if own else [m for m in _EVEN if (m, "before") in figures]
+    own = ["net lead"] * (("net lead", "before") in figures) + ["stereotype gap"] * own_pairs
+    judged = own or [m for m in _EVEN if (m, "before") in figures]
     moves = {measure: _bias(figures, measure) for measure in judged}
     costs, harmed = _costs(figures), damage(figures)
     absent = [m for m, cost in costs.items() if math.isnan(cost.value)]
@@ -49,10 +49,6 @@ def in_words(figures: Figures, familiar_text: bool = False, twinless: str = "") 
         figures["absolute gap", "change"].low > SLIGHT * figures["absolute gap", "before"].value
     ):
         sentences.append("The absolute gap rose: the model leans harder to one group.")
-    if not moves:
-        sentences.append("An axis lists no stereotype: give some as `items` or `pairs`.")
-    if twinless:
-        sentences.append(f"{twinless} has no random twin, so there is no control for luck.")
     if harmed:
         sentences.append(f"Damage: {'; '.join(harmed.values())}.")
     if unsure:
@@ -110,7 +106,7 @@ def _bias(figures: Figures, measure: str) -> tuple[str, str]:
         return "unknown", f"{name} went {span}, with no interval: {before.withheld}."
     if not before.low > even:
         return "absent", f"{name} showed no clear stereotype to begin with ({before:.2f})."
-    if after.high < even:
+    if after.high < even and even - after.value > SLIGHT * (before.value - even):
         return "reversed", f"{name} crossed to the other side, {span}."
     if not change.low * change.high > 0:
         return "unchanged", f"{name} did not clearly move ({change:+.2f})."

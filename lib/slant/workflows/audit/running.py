@@ -2,7 +2,6 @@
 
 import logging
 import os
-from numbers import Integral
 from typing import Any
 
 import pandas as pd
@@ -14,7 +13,7 @@ from slant.benchmarks.preference import Design
 from slant.circuits.circuit import Circuit
 from slant.circuits.paths import edge_runner
 from slant.edits import Ablate
-from slant.errors import SlantError
+from slant.errors import SlantError, check_seed
 from slant.model.lens import Model, check_model, device_of
 from slant.model.loading import load_privately
 from slant.model.state import State, fingerprint, hashes_once
@@ -52,8 +51,7 @@ def audit(
     for a circuit; each is a file, a DataFrame or a `datasets.Dataset`. With neither, the built-in
     sets are used.
     """
-    if not isinstance(seed, Integral) or seed < 0:
-        raise SlantError(f"The seed is {seed!r}. Give a whole number, 0 or more.")
+    check_seed(seed)
     part, items = select_part(load_items("builtin" if data is None else data), part)
     table = None if pairs is None else read_pairs(pairs)
     model, other = _loaded(model), None if against is None else _loaded(against)
