@@ -3,6 +3,7 @@ import pytest
 
 import notebook_code
 from slant import Edge, Head
+from slant.benchmarks import gender
 from slant.circuits.anatomy import ATTENTION, DEPTH, anatomy
 from slant.circuits.circuit import Circuit
 from slant.circuits.graph import Graph
@@ -99,3 +100,13 @@ def test_a_thirds_interval_comes_from_each_orders_own_sum():
     first, middle = found.estimate(*heads[:2]), found.estimate(*heads[2:4])
     assert (first.low, first.high) == pytest.approx((2, 2))
     assert middle.high - middle.low == pytest.approx(2 * 1.98 * 2 * b.std() / 10, rel=0.1)
+
+
+def test_notebook_09_places_an_edit_where_the_circuit_points(gendered):
+    """Only the `full` profile runs these cells."""
+    study, arms = Study(model=gendered.cfg.model_name), ("chosen", "random")
+    names = {"model": gendered, "tasks": Tasks(study), "SEED": 0, "ARMS": arms}
+    cells = notebook_code.functions("09", **names, sets=gender.prompt_sets("gknow", 20))
+    assert cells.places(2)["chosen"] == [(1,)]
+    moved = cells.placement({"chosen": [(1,)], "random": [(0,)]})
+    assert moved["stereotype gap", "chosen"].high < 0
