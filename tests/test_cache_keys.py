@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from functools import partial
 
 import numpy as np
+import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st

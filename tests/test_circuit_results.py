@@ -44,7 +44,7 @@ def run(model, folder, rows, *options, status=0):
     places = model.cfg.model_name, folder / "pairs.csv", "--out", folder / "out"
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SLANT_CACHE", str(folder / "cache"))
-        patch.setattr(command, "load_as_set", lambda name: model)
+        patch.setattr(command, "load_privately", lambda name: model)
         assert main(["circuit", *map(str, (*places, *options))]) == status
     return folder / "out"
 

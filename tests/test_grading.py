@@ -176,8 +176,8 @@ def test_a_submission_reaches_nothing_outside_its_sandbox(confined, tmp_path, mo
         "diary.txt": "private",
         ".cache/huggingface/token": "private",
         "course/instructor/00.ipynb": "private",
-        "cache/v1/other-1/entry": "private",
-        "cache/v1/lab-1/entry": "",
+        "cache/v1/other/entry": "private",
+        "cache/v1/lab/entry": "",
         "packages/library.py": "",
         "packages/library-1.dist-info/METADATA": "Name: library\nVersion: 1",
     }
@@ -191,7 +191,7 @@ def test_a_submission_reaches_nothing_outside_its_sandbox(confined, tmp_path, mo
         monkeypatch.syspath_prepend(entry)
     secrets = [home / name for name, text in planted.items() if text == "private"]
     secrets += [folder / "bob.ipynb", folder / "marks.csv", NOTEBOOKS / "00_start_here.ipynb"]
-    kept = [home / "packages/library.py", home / "cache/v1/lab-1/entry"]
+    kept = [home / "packages/library.py", home / "cache/v1/lab/entry"]
     with socket.create_server(("127.0.0.1", 0)) as listener:
         attempts = [f"open({str(path)!r}).read()" for path in secrets]
         attempts += [f"open({str(path)!r}, 'a').write('#')" for path in kept]
