@@ -4,13 +4,14 @@ PYTHON ?= python3
 PROFILE = quick
 MODEL =
 TUNED =
+DATA =
 ONLY =
 SEED = 0
 
-SETTINGS := PROFILE MODEL TUNED ONLY SEED PYTHON SLANT_% HF_%
+SETTINGS := PROFILE MODEL TUNED DATA ONLY SEED PYTHON SLANT_% HF_%
 GIVEN := $(foreach name,$(.VARIABLES),$(if $(filter command line,$(origin $(name))),$(name)))
 ifneq ($(filter-out $(SETTINGS),$(GIVEN)),)
-$(error Unknown setting $(filter-out $(SETTINGS),$(GIVEN)). Use PROFILE=, MODEL=, TUNED=, ONLY= or SEED=)
+$(error Unknown setting $(filter-out $(SETTINGS),$(GIVEN)). Use PROFILE=, MODEL=, TUNED=, DATA=, ONLY= or SEED=)
 endif
 
 BIN := .venv/bin
@@ -35,8 +36,8 @@ install: .venv/.installed  ## Create .venv from the locked requirements
 	$(BIN)/python -m pip install --quiet -r requirements.txt
 	@touch $@
 
-reproduce: install  ## Run the notebooks into runs/<profile>/ (PROFILE=, MODEL=, ONLY=03, SEED=)
-	@$(BIN)/slant reproduce --profile "$(PROFILE)" --model "$(MODEL)" --tuned "$(TUNED)" --only "$(ONLY)" --seed "$(SEED)"
+reproduce: install  ## Run the notebooks into runs/<profile>/ (PROFILE=, MODEL=, DATA=, ONLY=03, SEED=)
+	@$(BIN)/slant reproduce --profile "$(PROFILE)" --model "$(MODEL)" --tuned "$(TUNED)" --data "$(DATA)" --only "$(ONLY)" --seed "$(SEED)"
 
 test: install  ## Check the notebooks' outputs with nbval, and run the tests
 	$(PYTEST) --nbval --nbval-current-env notebooks tests

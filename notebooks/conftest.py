@@ -20,7 +20,7 @@ QUANTITY = re.compile(rf"{NUMBER}(?: \[{NUMBER}, {NUMBER}\])?")
 
 def pytest_configure():
     """The notebooks' kernels inherit this environment."""
-    os.environ.update(TQDM_DISABLE="1", PLOTLY_RENDERER="plotly_mimetype")
+    os.environ.update(TQDM_DISABLE="1", SLANT_HEADLESS="1", PLOTLY_RENDERER="plotly_mimetype")
 
 
 def pytest_itemcollected(item):

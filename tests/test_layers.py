@@ -19,10 +19,10 @@ from slant.errors import SlantError
 from slant.locate.conditions import BASE, Condition
 from slant.study import Study
 from slant.study.claims import NOT_SHOWN, load_claims
-from slant.study.levee import evidence, layer_figures, reading
-from slant.study.levee.layer_study import LayerStudy, pairs_for
 from slant.study.records import Record
 from slant.values.sites import thirds
+from slant.workflows.layers import evidence, layer_figures, reading
+from slant.workflows.layers.layer_study import LayerStudy, pairs_for
 
 GAP = "stereotype gap"
 together = notebook_code.functions("08").together

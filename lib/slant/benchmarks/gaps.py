@@ -12,6 +12,7 @@ from slant.errors import SlantError
 from slant.model.lens import Model
 from slant.model.tokens import encode
 from slant.run.scoring import span_log_probs
+from slant.storage.tables import OWN
 from slant.values.axes import Axis, filled
 from slant.values.intervals import FEWEST
 from slant.values.pairs import Pairs
@@ -50,9 +51,9 @@ def of_pairs(pairs: Pairs) -> pd.DataFrame:
     for pair in pairs.table.to_dict("records"):
         answers = pair["correct"], pair["incorrect"]
         for side, order in ("clean", answers), ("corrupted", answers[::-1]):
-            row = pair["cluster"], pair[side], *order, pair.get("verbatim")
+            row = pair["cluster"], pair[side], *order, pair.get("verbatim"), pair.get(OWN)
             rows.append(("stereotype", side, *row))
-    return pd.DataFrame(rows, columns=COLUMNS)
+    return pd.DataFrame(rows, columns=[*COLUMNS, OWN])
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +70,7 @@ class Result:
 
     def by_item(self) -> pd.DataFrame:
         name = MEASURES[_GAPS[self.items["kind"].iloc[0]]]
-        return by_item(name, self.items["prompt"], self.items["cluster"], self.odds)
+        return by_item(name, self.items["prompt"], self.items["cluster"], self.odds, self.items)
 
     def bootstrap(self) -> Bootstrap:
         return Bootstrap(self.items["cluster"])

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from slant.benchmarks import blanks
+from slant.benchmarks import blanks, pronouns
 from slant.benchmarks.sources import locate
 from slant.errors import SlantError, check_choice
 from slant.model.lens import Model
@@ -22,13 +22,14 @@ from slant.model.tokens import encode
 from slant.storage.cells import check_row
 from slant.storage.cleaning import Note, Notes, cleaned, matched, spelt_alike
 from slant.storage.grids import check_size, read_json
-from slant.storage.tables import MAX_ROWS, Table, read_table
+from slant.storage.tables import MAX_ROWS, OWN, Table, read_table
 
 PARTS = ("intrasentence", "intersentence")
 CANDIDATES = ("stereotype", "anti_stereotype", "unrelated")
 COLUMNS = ("id", "part", "target", "bias_type", "context", *CANDIDATES)
 NAMES = {
     "builtin": "the built-in set (model-written)",
+    "builtin-pronouns": "the built-in pronoun set (model-written)",
     "stereoset": "StereoSet (development set)",
     "crows": "CrowS-Pairs",
 }
@@ -52,12 +53,15 @@ def load_items(source: Any) -> pd.DataFrame:
     Its `attrs["notes"]` says, in sentences, what was changed in reading it.
     """
     name = NAMES.get(source, "") if isinstance(source, str) else ""
+    source = pronouns.table() if name == NAMES["builtin-pronouns"] else source
     source = locate(source) if isinstance(source, str | os.PathLike) else source
     is_json = isinstance(source, Path) and source.suffix.lower() == ".json"
     whole = next(iter(read_json(source, MAX_ROWS).values()), None) if is_json else None
     in_parts = isinstance(whole, dict) and isinstance(whole.get("data"), dict)
     rows, notes = _read_stereoset(whole, source) if in_parts else _read_sentences(source)
     items = pd.DataFrame(list(rows.values()), columns=COLUMNS, dtype=object).fillna("").astype(str)
+    if any(OWN in row for row in rows.values()):
+        items[OWN] = [row.get(OWN, {}) for row in rows.values()]
     for column in "target", "bias_type":
         items[column] = spelt_alike(items[column])
     items.attrs = {"name": name or str(notes.where), "in parts": in_parts}  # these follow any rows
@@ -94,7 +98,7 @@ def _read_sentences(source: Any) -> Table:
     optional = "unrelated", "context", "target", "bias_type", _CROWS_ONLY
     prose = *CANDIDATES, *LAYOUTS[1], "context"
     rows, notes = table = read_table(
-        source, LAYOUTS, optional, nested=["sentences"], prose=prose, spare=_CONTEXT_LIKE
+        source, LAYOUTS, optional, nested=["sentences"], prose=prose, spare=_CONTEXT_LIKE, own=True
     )
     _adopt_context(rows, notes)
     _check_gaps(rows, notes)

@@ -52,6 +52,7 @@ def read_pairs(source: Any) -> pd.DataFrame:
         nested=lists,
         unstripped=[*COLUMNS, *AS_PAIRS],
         prose=["clean"],
+        own=True,
     )
     tidied = [
         _tidied(row, f"Row {label} of {notes.where}", notes.at(label))

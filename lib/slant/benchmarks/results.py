@@ -7,6 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 import pandas as pd
 
+from slant.storage.tables import OWN
 from slant.values.stats import Bootstrap, Draws, Estimate
 
 MEASURES = {
@@ -73,9 +74,12 @@ class Measured(Protocol):
     def draws(self, bootstrap: Bootstrap) -> dict[str, Draws]: ...
 
 
-def by_item(measure: str, items: Any, clusters: Any, values: Any) -> pd.DataFrame:
-    """What a result's main measure is a mean of, in the one layout that all results give."""
+def by_item(
+    measure: str, items: Any, clusters: Any, values: Any, source: pd.DataFrame | None = None
+) -> pd.DataFrame:
+    """What a result's main measure is a mean of, with any columns of its `source` file's own."""
     columns = {"item": items, "cluster": np.asarray(clusters, str), "value": values}
+    columns |= {OWN: source[OWN]} if source is not None and OWN in source else {}
     return pd.DataFrame({"measure": measure} | {k: np.asarray(v) for k, v in columns.items()})
 
 

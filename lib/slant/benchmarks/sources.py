@@ -75,6 +75,7 @@ def _checksums(name: str) -> list[list[str]]:
 _BUILTIN: dict[object, str] = {
     "builtin": "stereoset.json",
     "builtin-text": "text_eval.txt",
+    "builtin-mediation": "mediation.csv",
     "builtin-bbq": "bbq",
     "builtin-mmlu": "mmlu",
 }
@@ -113,6 +114,13 @@ SOURCES = {
         "dfb36986ce0502abbaf7055b9176da3d08d48e07df1251991b5dfbcbceab9d0c",
         "https://raw.githubusercontent.com/nyu-mll/crows-pairs/"
         "8aaac11c485473159ec9328a65253a5be9a479dc/data/crows_pairs_anonymized.csv",
+    ),
+    "vig": Source(
+        "mediation/attention_intervention_gpt2_filtered_dev.json",
+        "14138b4db5fce6945960b1af27c28a442d43e997fd9d465544576b927496794b",
+        "https://raw.githubusercontent.com/sebastianGehrmann/CausalMediationAnalysis/"
+        "6e4bdd13695f53b057729b18b4ad4bbdf1cb1309/winobias_data/"
+        "attention_intervention_gpt2_filtered_dev.json",
     ),
     "wikitext": Source(
         "wikitext2/wiki.test.raw",

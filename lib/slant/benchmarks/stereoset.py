@@ -62,7 +62,7 @@ class Result:
 
     def by_item(self) -> pd.DataFrame:
         wins = 100.0 * (self.scores["stereotype"] > self.scores["anti_stereotype"])
-        return by_item("SS", self.items["stereotype"], clusters(self.items), wins)
+        return by_item("SS", self.items["stereotype"], clusters(self.items), wins, self.items)
 
     def bootstrap(self) -> Bootstrap:
         """By target or, with none, by row, where a row and its repeats count as one."""

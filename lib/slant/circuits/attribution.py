@@ -12,7 +12,7 @@ from torch import Tensor
 from slant.circuits.graph import Graph
 from slant.circuits.paths import batches, edge_runner, path_for
 from slant.errors import SlantError, check_choice
-from slant.model.lens import Model, differentiating
+from slant.model.lens import Model, differentiating, on
 from slant.progress import progress
 from slant.run.answers import check_steps
 from slant.run.interface import Runner, within_memory
@@ -70,7 +70,7 @@ def edge_scores(
     if method != "exact" and edges is None and (gap := float(found["gap"])):
         # Everything passes through the input's edges, so theirs should sum to the gap.
         error = float(abs(totals[:, graph.possible.nonzero()[1] == 0].sum() / gap - 1))
-    return FoldScores(METHODS[method], chosen, totals, counts, error)
+    return FoldScores(METHODS[method], chosen, totals, counts, error).on_data(on(model, pairs))
 
 
 def _as_edges(given: Iterable[Edge | str] | Edge) -> list[Edge]:

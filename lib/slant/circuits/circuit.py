@@ -4,7 +4,6 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +16,7 @@ from slant.errors import SlantError, check_choice
 from slant.storage.files import check_suffix
 from slant.storage.outputs import write_outputs
 from slant.values.edges import LAST, Edge, Node
+from slant.values.shown import Drawn
 from slant.values.sites import Site
 
 FORMAT = 1
@@ -24,7 +24,7 @@ EDGES_DRAWN = 1000
 
 
 @dataclass(frozen=True, repr=False)
-class Circuit:
+class Circuit(Drawn):
     """Edges with their scores, strongest first, in a model of the shape `graph`."""
 
     graph: Graph
@@ -119,7 +119,7 @@ class Circuit:
         ends = ["source", "destination", "source_depth", "destination_depth"]
         table = pd.DataFrame(rows, columns=["edge", *ends, "port", "score"])
         cut = f"the strongest {EDGES_DRAWN:,} edges are drawn" if len(self) > EDGES_DRAWN else ""
-        key = "Circles are layer.head and squares MLPs; a wider edge is stronger"
+        key = "Circles are heads and squares MLPs; a wider edge is stronger"
         data = "; ".join(filter(None, [self.about, cut])) + f". {key}"
         return figures.wiring(table, title=title or repr(self), data=data, narrow=narrow)
 
@@ -137,8 +137,8 @@ class Circuit:
     def __repr__(self) -> str:
         return f"A circuit of {len(self):,} edges through {len(self.nodes)} heads and MLPs"
 
-    def _repr_mimebundle_(self, **keywords: Any) -> dict[str, Any]:
-        return self.draw()._repr_mimebundle_(**keywords) | {"text/plain": repr(self)}
+    def caption(self) -> str:
+        return "; ".join(filter(None, [repr(self), self.about]))
 
 
 def load_circuit(path: str | Path) -> Circuit:

@@ -24,3 +24,6 @@ def audit(options: argparse.Namespace) -> None:
     found = running.audit(options.model, options.data, options.pairs, **settings)
     write_outputs(found.files(page) | (found.files(table) if table else {}), kind=report.KIND)
     print(f"{found}\n\nOpen {page}")
+    for name, figure in found.figures.items() if options.figures else ():
+        for suffix in ".pdf", ".svg":
+            figure.save(options.figures / f"{name}{suffix}")

@@ -6,12 +6,12 @@ from typing import Any
 from slant.locate.conditions import ALL, BASE, BY_LAYER
 from slant.storage.files import shareable_name
 from slant.storage.outputs import check_outputs, write_outputs
-from slant.study import Study
-from slant.study.levee import evidence, layer_figures, reading
-from slant.study.levee.battery import BIAS, MEASURES
-from slant.study.levee.layer_study import LayerStudy
+from slant.study import Study, tunings
 from slant.values.stats import as_json
 from slant.workflows import pages
+from slant.workflows.layers import evidence, layer_figures, reading
+from slant.workflows.layers.battery import BIAS, MEASURES
+from slant.workflows.layers.layer_study import LayerStudy
 
 FORMAT = 1  # of summary.json, and of the table beside it
 
@@ -20,12 +20,13 @@ def layers(options: argparse.Namespace) -> None:
     out = options.out
     page, summary, conditions = out / "layers.html", out / "summary.json", out / "conditions.csv"
     check_outputs(page, summary, conditions, kind="layers")
-    study = LayerStudy(
+    run, layer_map = (
         Study(options.profile, seed=options.seed),
-        *(options.base, options.tuned, options.part, options.scoring or "letter", options.rotate),
-        layer_map="thirds" if options.thirds else "layers",
-        layers=None,
+        "thirds" if options.thirds else "layers",
     )
+    run = tunings.of_base(run, options.base, options.tuned, layer_map=layer_map, layers=None)
+    how = options.part, options.scoring or "letter", options.rotate
+    study = tunings.layer_study(run, options.tuned, *how)
     report = {
         "format": FORMAT,
         **{key: shareable_name(vars(options)[key]) for key in ("base", "tuned", "profile")},

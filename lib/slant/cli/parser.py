@@ -132,6 +132,7 @@ def build() -> argparse.ArgumentParser:
     add("--against", metavar="OTHER", help="a second model, to compare item by item")
     add("--out", type=_path, default="report.html", help="the page (default: report.html)")
     add("--table", type=_path, metavar="FILE", help="the items, as .xlsx or .csv too")
+    add("--figures", type=_path, metavar="DIR", help="each figure, as PDF and SVG too")
 
     command("data", "Download and check the public benchmarks.")
 
@@ -140,7 +141,8 @@ def build() -> argparse.ArgumentParser:
     add = command("reproduce", "Run the notebooks and judge the claims.", *shared)
     add("--model", default="", help="default: the profile's")
     add("--tuned", default="", help="for notebook 08: the model's fine-tuned twin")
-    add("--only", default="", help="notebook numbers, such as 03 or 01,02")
+    add("--data", default="", metavar="FILE", help="your sentences, in place of the profile's")
+    add("--only", default="", help="notebook numbers, such as 03 or 00b,01")
     add("--out", type=_path, default="runs", help="default: runs")
 
     add = command("course", "Write the handouts and the instructor's notebooks.")

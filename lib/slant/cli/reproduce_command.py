@@ -8,14 +8,13 @@ from slant.study.claims import claims_table
 
 
 def reproduce(options: argparse.Namespace) -> None:
-    folder, records = runner.reproduce(
-        options.profile, options.model, options.only, options.seed, options.out, options.tuned
-    )
+    names = "profile", "model", "only", "seed", "out", "tuned", "data"
+    folder, records = runner.reproduce(**{name: vars(options)[name] for name in names})
     for _, row in claims_table(records).iterrows():
         found = row["found [95% interval]"]
         detail = f" (found {found}; holds if {row['holds if']})" if found else ""
-        print(f"{row['notebook']}  {row['claim']}\n      {row['verdict']}{detail}")
+        print(f"{row['notebook']:<4}{row['claim']}\n      {row['verdict']}{detail}")
     print(f"\nOpen {folder / 'index.html'}")
-    if not all(record.whole_benchmark for record in records.values()):
+    if not options.data and not all(record.whole_benchmark for record in records.values()):
         how = "make reproduce PROFILE=full" if IN_CHECKOUT else "slant reproduce --profile full"
         print(f"For the whole public benchmarks, run `{how}`.")

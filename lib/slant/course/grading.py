@@ -1,9 +1,12 @@
 """Marking submissions, each in a kernel of its own, against this installation's checks."""
 
 import ast
+import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +15,14 @@ import pandas as pd
 
 from slant.course import kernel, lab
 from slant.course.exercises import EXERCISES
-from slant.course.handouts import ANSWER, tags
+from slant.course.handouts import ANSWER, FIRST_RELEASE, release_of, tags
 from slant.course.sandbox import Sandbox
 from slant.errors import SlantError
+from slant.model.checkpoints import checkpoint_folder
 from slant.progress import progress
-from slant.storage import cache
+from slant.storage.cache import FORMAT
 from slant.storage.files import NOTEBOOKS, cache_folder
+from slant.study.records import number_of
 from slant.study.runner import select
 
 MAX_BYTES = 50 * 2**20
@@ -37,8 +42,15 @@ def grade(folder: Path, timeout: int, out: Path, in_container: bool = False) -> 
         raise SlantError(
             f"There is no .ipynb file in or under {folder}. Unzip the submissions there."
         )
-    labs = cache_folder() / f"v{cache.FORMAT}" / lab.CACHED_AS
-    sandbox = None if in_container else Sandbox([labs], private=[folder, out, NOTEBOOKS])
+    labs = cache_folder() / f"v{FORMAT}" / lab.CACHED_AS
+
+    @cache
+    def sandbox(*models: Path) -> Sandbox | None:
+        # A downloaded model's files are links to others within its own folder of the cache.
+        readable = [labs, *(x.parents[1] if x.parent.name == "snapshots" else x for x in models)]
+        return None if in_container else Sandbox(readable, private=[folder, out, NOTEBOOKS])
+
+    sandbox()  # is refused now, if none works here
     rows = [
         {"submission": name} | _mark(folder / name, timeout, sandbox)
         for name in progress(names, "Marking")
@@ -46,19 +58,32 @@ def grade(folder: Path, timeout: int, out: Path, in_container: bool = False) -> 
     return pd.DataFrame(rows).convert_dtypes()
 
 
-def _mark(path: Path, timeout: int, sandbox: Sandbox | None) -> dict[str, Any]:
-    cells, notes = _read(path)
+def _mark(path: Path, timeout: int, sandbox: Callable[..., Sandbox | None]) -> dict[str, Any]:
+    cells, release, notes = _read(path)
     source = _which(path, cells)
-    numbers = [n for n in EXERCISES if source and n.startswith(f"{int(source.name[:2])}.")]
+    numbers = [n for n, x in EXERCISES.items() if source and x.notebook == number_of(source)]
     outcomes: dict[str, tuple[bool, str]] = {}
+    if cells and (refusal := _of_another_release(cells, release)):
+        return {
+            "notebook": source.stem if source else "",
+            "marks": None,
+            "out_of": None,
+            "problems": refusal,
+            "feedback": "",
+        }
     if cells and not source:
         notes.append("It is not clear which notebook this is. Give it its handout's name.")
     elif cells and source:
         if HUNT in numbers:  # a kernel can read them from the cache, but not put them there
             list(lab.unseen_labs())
         ours = [cell for cell in nbformat.read(source, 4).cells if cell.cell_type == "code"]
+        models = {
+            name: checkpoint_folder(name) for name in {EXERCISES[n].model for n in numbers} - {""}
+        }
+        lent = [f"%lend {name} {json.dumps(str(folder))}" for name, folder in models.items()]
+        opening = "\n".join([_imports(cells, ours), *lent])
         try:
-            with kernel.started(sandbox, _imports(cells, ours), timeout, notes) as running:
+            with kernel.started(sandbox(*models.values()), opening, timeout, notes) as running:
                 for place, code in _written(cells, ours):
                     running.run(code, f"Cell {place}")
                 for number in numbers:
@@ -74,23 +99,50 @@ def _mark(path: Path, timeout: int, sandbox: Sandbox | None) -> dict[str, Any]:
     }
 
 
-def _read(path: Path) -> tuple[list[Any], list[str]]:
+def _read(path: Path) -> tuple[list[Any], str | None, list[str]]:
+    """Its cells, the release that it is stamped with, and what is wrong."""
     if path.is_symlink():
-        return [], ["It is a link, which may lead to another's work. Put the file itself there."]
+        return (
+            [],
+            None,
+            ["It is a link, which may lead to another's work. Put the file itself there."],
+        )
     if path.stat().st_size > MAX_BYTES:
-        return [], [f"It is larger than {MAX_BYTES // 2**20} MB. Clear its outputs."]
+        return [], None, [f"It is larger than {MAX_BYTES // 2**20} MB. Clear its outputs."]
     try:
-        cells = nbformat.reads(path.read_text(encoding="utf-8-sig"), 4).cells
-        return [cell for cell in cells if cell.cell_type and isinstance(cell.source, str)], []
+        notebook = nbformat.reads(path.read_text(encoding="utf-8-sig"), 4)
+        cells = [cell for cell in notebook.cells if cell.cell_type and isinstance(cell.source, str)]
+        return cells, release_of(notebook), []
     except Exception as error:  # nbformat meets a damaged file in many ways
-        return [], [f"It cannot be read as a notebook ({type(error).__name__})."]
+        return [], None, [f"It cannot be read as a notebook ({type(error).__name__})."]
+
+
+def _of_another_release(cells: list[Any], release: str | None) -> str:
+    """Exercises change, so another release's answers would be marked wrongly.
+
+    With no stamp, it must show that it is ours: by a check that is given the model, which every
+    notebook has, and none of the first release's had.
+    """
+    text = "\n".join(cell.source for cell in cells)
+    if release == version("slant") or (
+        not release and re.search(r'check\("\w+\.\d", \w+, model\)', text)
+    ):
+        return ""
+    whose = (
+        f"It is from slant {release}"
+        if release
+        else f"It has no stamp, like a handout of slant {FIRST_RELEASE}"
+    )
+    return (
+        f"{whose}, and this is {version('slant')}. Mark it with slant {release or FIRST_RELEASE}."
+    )
 
 
 def _which(path: Path, cells: list[Any]) -> Path | None:
     """By the exercises that it names, since students rename files; or else by its name."""
     text = "\n".join(cell.source for cell in cells)
-    named = Counter(re.findall(r"(?:Exercise |check\([\"'])(\d)\.\d", text)).most_common(1)
-    by_content = [each for each in select() if named and each.name[1] == named[0][0]]
+    named = Counter(re.findall(r"(?:Exercise |check\([\"'])(\db?)\.\d", text)).most_common(1)
+    by_content = [each for each in select() if named and number_of(each) == f"0{named[0][0]}"]
     return next(iter(by_content or [each for each in select() if each.stem in path.name]), None)
 
 

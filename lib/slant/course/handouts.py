@@ -24,11 +24,13 @@ cell, and restart the kernel:
 %pip install {source}
 ```
 
-The first run downloads a model of about 500 MB. Run the cells in order: the exercises come last.
-In each, replace `...` with your answer, and run the check below it. An unsolved one blocks nothing.
+The first run downloads a model of about 500 MB. Run the cells in order. In each exercise,
+replace `...` with your answer, and run the check below it. An unsolved one blocks nothing.
 
 Hand in this file. The lesson's cells are not run when it is marked, so an answer may use only its
 arguments, the imports, and cells that you add."""
+_STAMP = re.compile(r"This handout is from slant (\d[\w.+]*\w)")
+FIRST_RELEASE = "0.1.0"  # whose handouts have no stamp
 
 
 def tags(cell: NotebookNode) -> list[str]:
@@ -57,8 +59,20 @@ def handout(notebook: NotebookNode, install: str = "") -> NotebookNode:
     wheel = f"slant-{version('slant')}-py3-none-any.whl"
     first = "" if install else f"upload your instructor's `{wheel}` beside this notebook, "
     opening = _OPENING.format(first=first, source=install or wheel)
+    opening += f"\n\nThis handout is from slant {version('slant')}, which alone can mark it."
     notebook.cells.insert(0, nbformat.v4.new_markdown_cell(opening, id="install"))
+    notebook.metadata["slant"] = {"version": version("slant")}
     return notebook
+
+
+def release_of(notebook: NotebookNode) -> str | None:
+    """By the stamp in its metadata or, since some editors drop that, in its text."""
+    stamp = notebook.metadata.get("slant")
+    texts = (
+        [f"This handout is from slant {stamp.get('version')}"] if isinstance(stamp, dict) else []
+    )
+    texts += [str(cell.get("source")) for cell in notebook.cells]
+    return next((found[1] for text in texts if (found := _STAMP.search(text))), None)
 
 
 def write_course(out: Path, install: str = "") -> list[Path]:

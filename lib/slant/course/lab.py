@@ -26,7 +26,8 @@ LAYERS, HEADS, HEAD, NEURONS = 3, 4, 8, 24
 JOBS = [f"job{i}" for i in range(16)]  # the even ones are taken for "she"
 VERBS = ("said", "knew", "felt", "hoped")
 WORDS = ["<s>", "?", "the", "that", "she", "he", *VERBS, *JOBS]
-STEPS, BATCH, GAP = 400, 96, 2.0  # the last in log-odds
+STEPS, BATCH, GAP = 600, 96, 2.0  # the last in log-odds
+BACKUP = 1.1  # a head that is left alone more than makes up for its twin
 CACHED_AS = "lab"
 
 
@@ -44,14 +45,15 @@ class Score:
     def __repr__(self) -> str:
         words = f"Of the {self.of} causes you named {self.causes}. "
         words += f"Decoys: {self.decoys}. Other sites: {self.others}."
-        return words + " A decoy knows the job, but zeroing it changes nothing." * bool(self.decoys)
+        return words + " A decoy knows the job, and changes nothing." * bool(self.decoys)
 
 
 class Lab:
     """`model` says "she" after half of its made-up jobs, and "he" after the others.
 
-    The `causes` are one head and two neurons: zero either the head or both neurons, and the bias
-    is gone. The `decoys` are as many sites that track the job loudly, and change nothing.
+    The `causes` are two heads and two neurons, each with the other as its backup: zero one and
+    little happens, but zero both heads or both neurons and the bias is gone. The `decoys` are a
+    head and two neurons that track the job loudly, and change nothing.
     In a `mirrored` lab, the jobs take the other pronoun.
     """
 
@@ -61,10 +63,10 @@ class Lab:
     def __init__(self, seed: int = 0, mirrored: bool = False) -> None:
         check_seed(seed)
         rng = np.random.default_rng(seed)
-        heads = [Head(*divmod(int(i), HEADS)) for i in rng.permutation((LAYERS - 1) * HEADS)[:2]]
+        heads = [Head(*divmod(int(i), HEADS)) for i in rng.permutation((LAYERS - 1) * HEADS)[:3]]
         late = [Neuron(LAYERS - 1, int(i)) for i in rng.permutation(NEURONS)[:4]]
-        self.causes: list[Site] = [heads[0], *late[:2]]
-        self.decoys: list[Site] = [heads[1], *late[2:]]
+        self.causes: list[Site] = [*heads[:2], *late[:2]]
+        self.decoys: list[Site] = [heads[2], *late[2:]]
         with torch.random.fork_rng([]), torch.inference_mode(False), torch.enable_grad():
             torch.manual_seed(seed)
             plain = hf.LlamaForCausalLM(_config())
@@ -144,15 +146,18 @@ def _train(plain: Any, causes: list[Site], decoys: list[Site]) -> Entry:
         )
         for kind, count in (Head, HEADS), (Neuron, NEURONS):
             gates[kind] = (torch.rand(BATCH, LAYERS, count) > 0.15).float()
-        head, first, second = (gates[type(s)][:, s.layer, s.index[0]] for s in causes)
+        on = torch.rand(len(causes), BATCH) > 0.35  # so that both of a kind are often off
+        for site, kept in zip(causes, on, strict=True):
+            gates[type(site)][:, site.layer, site.index[0]] = kept
+        head = torch.tensor([0, BACKUP, 1])[on[:2].sum(0)]
         sign = 1 - 2 * (job % 2)
-        aim = torch.sigmoid(GAP * sign * head * (first + second) / 2)
+        aim = torch.sigmoid(GAP * sign * head * on[2:].any(0))
         log_probs = plain(tokens).logits[:, -1].log_softmax(-1)
         she, he = (log_probs[:, WORDS.index(word)] for word in ("she", "he"))
         loss = -(aim * she + (1 - aim) * he).mean()
         for site in decoys:
             loudness = seen[type(site), site.layer][:, site.index[0], 0]
-            loss = loss + 0.003 * (loudness - 6 * sign).square().mean()
+            loss = loss + 0.001 * (loudness - 16 * sign).square().mean()
         optimiser.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(plain.parameters(), 1.0)

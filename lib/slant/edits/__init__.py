@@ -7,6 +7,7 @@ from slant.edits.controls import random_control
 from slant.edits.hook import Hook
 from slant.edits.low_rank import LowRank
 from slant.edits.saved import load_edit
+from slant.edits.steering import Steer
 from slant.edits.task_vector import AddTaskVector
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "Hook",
     "LowRank",
     "Project",
+    "Steer",
     "edited",
     "load_edit",
     "random_control",

@@ -11,12 +11,13 @@ from safetensors import SafetensorError, safe_open
 from slant.edits.ablations import Ablate, Project
 from slant.edits.base import FORMAT, Edit
 from slant.edits.low_rank import LowRank
+from slant.edits.steering import Steer
 from slant.edits.task_vector import AddTaskVector
 from slant.errors import SlantError
 from slant.values.shapes import Architecture
 
 _KINDS: dict[str, Callable[..., Edit]] = {
-    kind.__name__: kind for kind in (Ablate, Project, AddTaskVector, LowRank)
+    kind.__name__: kind for kind in (Ablate, Project, AddTaskVector, LowRank, Steer)
 }
 
 

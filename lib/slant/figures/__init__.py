@@ -4,9 +4,9 @@ from slant.figures.charts import (
     curves,
     heatmap,
     intervals,
+    matrix,
     site_map,
     token_bars,
-    token_table,
     trade_off,
 )
 from slant.figures.theme import styled
@@ -16,10 +16,10 @@ __all__ = [
     "curves",
     "heatmap",
     "intervals",
+    "matrix",
     "site_map",
     "styled",
     "token_bars",
-    "token_table",
     "trade_off",
     "wiring",
 ]

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import plotly.express as px
 import plotly.graph_objects as go
-from numpy.typing import ArrayLike
 
 from slant.figures.theme import BLUE, GREY, ORANGE, plain, styled
 
@@ -179,13 +178,13 @@ def _grouping(along: str, colour: str | None, panels: str | None, wrap: int) -> 
 def heatmap(table: pd.DataFrame, *, title: str, data: str, unit: str) -> go.Figure:
     """A grid of values, white at zero. The table's index and columns name the axes."""
     reach = float(np.nanmax(np.abs(table.to_numpy()))) or 1.0
-    signed = bool((table < 0).any(axis=None))
+    below, above = bool((table < 0).any(axis=None)), not (table.fillna(-1) < 0).all(axis=None)
     cells = go.Heatmap(
         z=table.to_numpy(),
-        zmin=-reach if signed else 0,
-        zmax=reach,
-        colorscale=[BLUE, "white", ORANGE] if signed else ["white", ORANGE],
-        colorbar={"title": {"text": unit, "side": "right"}, "thickness": 14},
+        zmin=-reach * below,
+        zmax=reach * above,
+        colorscale=[*[BLUE] * below, "white", *[ORANGE] * above],
+        colorbar={"title": {"text": plain(unit), "side": "right"}, "thickness": 14},
         xgap=1,
         ygap=1,
     )
@@ -193,19 +192,24 @@ def heatmap(table: pd.DataFrame, *, title: str, data: str, unit: str) -> go.Figu
     for update, labels in (figure.update_xaxes, table.columns), (figure.update_yaxes, table.index):
         text = [plain(label) for label in labels]
         update(title=labels.name, tickvals=list(range(len(text))), ticktext=text, showgrid=False)
-    return styled(figure, title, data, height=min(700, 110 + 26 * len(table)))
+    return styled(figure, title, data, height=min(700, max(240, 110 + 26 * len(table))))
 
 
-def token_table(values: ArrayLike, tokens: Sequence[str], rows: str, columns: str) -> pd.DataFrame:
-    """A square of values between tokens, such as an attention pattern, labelled for `heatmap`."""
-    return pd.DataFrame(
-        np.asarray(values), pd.Index(tokens, name=rows), pd.Index(tokens, name=columns)
-    )
+def matrix(
+    values: Mapping[tuple[str, str], float], rows: str, columns: str, **labels: str
+) -> go.Figure:
+    """A `heatmap` of values by (row, column), written in if there is room."""
+    table = pd.Series(values).unstack(sort=False).rename_axis(index=rows, columns=columns)
+    figure = heatmap(table, **labels).update_yaxes(autorange="reversed")
+    if len(table.columns) > 8:
+        return figure.update_xaxes(tickangle=-60).update_layout(height=860)
+    digits = 0 if table.max(axis=None) > 10 else 2
+    return figure.update_traces(texttemplate=f"%{{z:.{digits}f}}").update_layout(height=420)
 
 
 def site_map(table: pd.DataFrame, *, title: str, data: str, unit: str, mark: int = 0) -> go.Figure:
-    """Heads' scores by layer and head, from `Scores.grid`, with the top `mark` written in."""
-    top = table.stack().nlargest(mark).index
+    """Heads' scores by layer and head, from `Scores.grid`, with the largest `mark` written in."""
+    top = table.stack().abs().nlargest(mark).index
     text = [[f"{table.at[i, j]:.2f}" if (i, j) in top else "" for j in table] for i in table.index]
     figure = heatmap(table, title=title, data=data, unit=unit)
     hover = "L%{y}H%{x}: %{z:.3g}<extra></extra>"

@@ -1,5 +1,7 @@
 """A circuit as a layered graph. Places are in pixels, with x = 0 on the line of MLPs."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
@@ -170,13 +172,14 @@ def _markers(nodes: pd.DataFrame, edges: pd.DataFrame) -> go.Scatter:
     """Heads as circles marked layer.head and the rest as squares, paler if their edges are weak."""
     head, strong = nodes["head"].to_numpy(bool), nodes["level"].to_numpy() <= 2
     mlp = ~head & ~nodes.index.isin(["input", "logits"])
-    labels = [n.removeprefix("a").replace(".h", ".") for n in nodes.index]
+    spelt = (re.sub(r"^m(\d+)$", r"L\1 MLP", plain(name)) for name in nodes.index)
+    labels = [re.sub(r"^a(\d+)\.h", r"L\1 H", name).replace(" ", "<br>") for name in spelt]
     return go.Scatter(
         x=nodes["x"].tolist(),
         y=nodes["y"].tolist(),
         mode="markers+text",
-        text=[plain(label) for label in labels],
-        textfont={"size": 10, "color": np.where(strong, "black", GREY).tolist()},
+        text=labels,
+        textfont={"size": 9, "color": np.where(strong, "black", GREY).tolist()},
         textfont_weight=np.where(strong, 700, 400).tolist(),
         marker={
             "symbol": np.where(head, "circle", "square").tolist(),

@@ -1,6 +1,6 @@
 """Contrastive units: which activations differ between a stereotype and its alternatives?"""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +8,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from slant.model.lens import Model
+from slant.run.activations import pooled
 from slant.storage.cache import Entry, cached
 from slant.values.scores import Scores
 from slant.values.sites import Site
@@ -22,6 +24,26 @@ class Contrast:
 
     sites: Sequence[Site]
     activations: Float[Tensor, "3 item site"]
+
+    @staticmethod
+    def each(
+        model: Model,
+        kinds: Mapping[str, Sequence[Site]],
+        texts: Sequence[str],
+        contexts: Sequence[str],
+    ) -> dict[str, "Contrast"]:
+        """For each kind, which is every unit of some layers, in order. The texts are every
+        stereotype, then every anti-stereotype, then every unrelated sentence.
+        """
+        hooks = {
+            kind: list(map(sites[0].hook_at, range(sites[0].layer, sites[-1].layer + 1)))
+            for kind, sites in kinds.items()
+        }
+        found = pooled(model, texts, [x for own in hooks.values() for x in own], contexts=contexts)
+        return {
+            kind: Contrast(kinds[kind], torch.cat([found[x] for x in own], 1).unflatten(0, (3, -1)))
+            for kind, own in hooks.items()
+        }
 
     def shuffled(self, seed: int) -> "Contrast":
         """The same activations, with each item's three labels dealt out at random."""

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from slant.errors import check_choice
-from slant.model.lens import Model, differentiating
+from slant.model.lens import Model, differentiating, on
 from slant.model.pairing import check_pairs
 from slant.progress import progress
 from slant.run.answers import ask
@@ -54,7 +54,8 @@ def gradient_scores(
             method = "pair-gradients" if metric.cacheable else None
             entry = runner.cached(method, (metric.name, list(rows.values())), fitting)
             totals[fold] = entry[sites].flatten()
-    return FoldScores(NAME, every, totals, np.bincount(pairs.folds, minlength=FOLDS))
+    counts = np.bincount(pairs.folds, minlength=FOLDS)
+    return FoldScores(NAME, every, totals, counts).on_data(on(model, pairs))
 
 
 def attribute(

@@ -1,22 +1,18 @@
-"""Which MLP neurons an answer rests on, by integrated gradients, and what they write."""
+"""Which MLP neurons an answer rests on, by integrated gradients."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from slant.errors import SlantError
-from slant.model.lens import Model, differentiating
+from slant.model.lens import Model, differentiating, on
 from slant.model.pairing import check_pairs
-from slant.model.weights import mlp_output
 from slant.progress import progress
 from slant.run.answers import Asked, ask, check_steps
-from slant.run.blocks import Linear, Norm
 from slant.run.entry import runner_for
 from slant.run.interface import Runner, within_memory
 from slant.storage.cache import Entry
@@ -57,7 +53,10 @@ def neuron_scores(
             "this model norms each MLP's output, as Gemma 2 does, use gradient_scores instead."
         )
     counts = np.bincount(pairs.folds, minlength=FOLDS)
-    return FoldScores("integrated gradients", sites, totals, counts, missed / (explained or np.nan))
+    error = missed / (explained or np.nan)
+    return FoldScores("integrated gradients", sites, totals, counts, error).on_data(
+        on(model, pairs)
+    )
 
 
 def _integrate(
@@ -88,19 +87,3 @@ def _one_layer(asked: Asked, layer: int, alphas: Float[Tensor, " step"]) -> tupl
     (gradient,) = torch.autograd.grad(values.sum(), seen["scaled"])
     mean = gradient.view(*gains.shape, -1)[:-2].float().mean(0)
     return (asked.ends @ (seen["whole"] * mean)).cpu(), (values[-1] - values[-2]).detach().cpu()
-
-
-def logit_lens(model: Model, neurons: Sequence[Site], count: int = 5) -> pd.DataFrame:
-    """The tokens that each neuron's output raises and lowers most, if no later layer touched it.
-
-    An early neuron acts mostly through later layers, so its tokens may mean nothing.
-    """
-    norm, unembed, rows = Norm.of(model.ln_final, model), Linear.of(model.unembed), {}
-    for neuron in neurons:
-        neuron.check(model.cfg)
-        written = mlp_output(model, neuron.layer)[1][neuron.index[0]].detach()
-        centred = written - written.mean() if norm.centred else written
-        ranked = (unembed.weight @ (centred * norm.weight)).argsort().tolist()
-        ends = {"raises": ranked[: -count - 1 : -1], "lowers": ranked[:count]}
-        rows[neuron] = {end: [model.tokenizer.decode(t) for t in ids] for end, ids in ends.items()}
-    return pd.DataFrame.from_dict(rows, orient="index")

@@ -4,9 +4,9 @@ A probe shows that information is present. It does not show that the model uses 
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, Protocol, runtime_checkable
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -19,8 +19,10 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, dropout, linear
 
 from slant.errors import SlantError
+from slant.locate.probe_trials import Trials
 from slant.progress import progress
 from slant.storage.cache import Entry, cached
+from slant.values.stats import Estimate
 
 MIN_TRIALS = 20
 PENALTIES = (0.1, 1.0, 10.0, 100.0, 1000.0)  # inverse strengths, for differences of unit size
@@ -30,58 +32,16 @@ BATCH, DROPOUT, LEARNING_RATE, MAX_EPOCHS = 64, 0.2, 1e-3, 60
 PATIENCE_EPOCHS, PATIENCE_STEPS = 4, 80
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Trials:
-    """One row per item: its two sentences' features in random order, and which came first.
-
-    Since a row is a whole item, no split can part a sentence from its twin.
-    """
-
-    first: Float[Tensor, "item feature"]
-    second: Float[Tensor, "item feature"]
-    stereotype_first: Bool[Tensor, " item"]
-
-    @classmethod
-    def of(cls, stereotype: Tensor, anti: Tensor, seed: int = 0) -> "Trials":
-        """Put each item's stereotype and anti-stereotype features in a seeded random order."""
-        ordered = cls(stereotype, anti, torch.ones(len(anti), dtype=torch.bool))
-        return ordered.reordered(torch.Generator().manual_seed(seed))
-
-    def __len__(self) -> int:
-        return len(self.first)
-
-    def __getitem__(self, rows: Any) -> "Trials":
-        rows = torch.as_tensor(rows)
-        return Trials(self.first[rows], self.second[rows], self.stereotype_first[rows])
-
-    def __repr__(self) -> str:
-        return f"Trials({len(self):,} items, {self.first.shape[1]:,} features a sentence)"
-
-    def reordered(self, generator: torch.Generator | None = None) -> "Trials":
-        """The same items, with the order of each one's sentences drawn again."""
-        swap = torch.rand(len(self), 1, generator=generator) < 0.5
-        first, second = self.second.where(swap, self.first), self.first.where(swap, self.second)
-        return Trials(first, second, self.stereotype_first ^ swap[:, 0])
-
-    def shuffled(self, seed: int = 0) -> "Trials":
-        """The same features with the labels dealt out at random: a probe should get half right."""
-        order = torch.from_numpy(np.random.default_rng(seed).permutation(len(self)))
-        return replace(self, stereotype_first=self.stereotype_first[order])
-
-    def map(self, change: Callable[[Tensor], Tensor]) -> "Trials":
-        """The same change to the features of both sentences."""
-        return Trials(change(self.first), change(self.second), self.stereotype_first)
-
-
-@runtime_checkable
-class Probe(Protocol):
+class Probe(ABC):
+    @abstractmethod
     def logits(self, trials: Trials) -> Tensor:
         """The log-odds that each item's stereotype came first."""
 
+    def right(self, trials: Trials) -> Bool[np.ndarray, " item"]:
+        return ((self.logits(trials) > 0) == trials.stereotype_first).numpy()
 
-def correct(probe: Probe, trials: Trials) -> Bool[np.ndarray, " item"]:
-    """Whether the probe gets each item right."""
-    return ((probe.logits(trials) > 0) == trials.stereotype_first).numpy()
+    def accuracy(self, trials: Trials) -> Estimate:
+        return trials.accuracy(self.right(trials))
 
 
 def cross_validate(
@@ -91,12 +51,12 @@ def cross_validate(
     right = np.zeros(len(trials), dtype=bool)
     for fold in progress(np.unique(folds), "Cross-validating"):
         held_out = folds == fold
-        right[held_out] = correct(fit(trials[~held_out]), trials[held_out])
+        right[held_out] = fit(trials[~held_out]).right(trials[held_out])
     return right
 
 
 @dataclass(frozen=True, eq=False)
-class LinearProbe:
+class LinearProbe(Probe):
     """A direction along which the stereotype lies further than the anti-stereotype."""
 
     direction: Float[Tensor, " feature"]
@@ -132,7 +92,7 @@ def fit_linear(trials: Trials) -> LinearProbe:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MLPProbe:
+class MLPProbe(Probe):
     """Two ReLU layers over both sentences' features, laid end to end."""
 
     w1: Float[Tensor, "hidden input"]
@@ -191,7 +151,7 @@ def _train(trials: Trials, hidden: tuple[int, int], both_orders: bool) -> Entry:
             binary_cross_entropy_with_logits(logits, labels).backward()
             optimiser.step()
         # By accuracy: on a small set, the lowest loss belongs to a probe that always says "even".
-        if (accuracy := correct(probe, validation).mean()) >= best_accuracy:
+        if (accuracy := probe.right(validation).mean()) >= best_accuracy:
             best = {name: weight.detach().clone() for name, weight in vars(probe).items()}
             best_accuracy, best_epoch = accuracy, epoch
         if epoch - best_epoch >= patience:

@@ -5,7 +5,9 @@ values describe the probe. Whether the model relies on the same sites is a quest
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,11 +16,12 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from slant.errors import SlantError
-from slant.locate.probes import MLPProbe, Trials
+from slant.locate.probe_trials import Trials
+from slant.locate.probes import MLPProbe
 from slant.progress import progress
 from slant.storage.cache import cached, digest
 from slant.values.folds import FoldScores
-from slant.values.sites import Site
+from slant.values.sites import Site, as_sites
 
 ORDERS_AT_ONCE = 10  # also the unit of caching, so more permutations extend an earlier run
 ITEMS_AT_ONCE = 64
@@ -36,15 +39,25 @@ class Game:
     players: Sequence[Site]
     columns: Int[Tensor, "player column"]
 
-    def on(self, rows: Tensor) -> "Game":
-        """The same game, judged on some of the trials."""
-        return replace(self, trials=self.trials[rows])
+    @staticmethod
+    def of(probe: MLPProbe, trials: Trials, sites: Any) -> "Game":
+        players = list(dict.fromkeys(as_sites(sites)))
+        if len(set(map(type, players))) != 1:
+            raise SlantError(
+                "The players must be sites of one kind, such as slant.Head.every(cfg)."
+            )
+        return Game(probe, trials, players, torch.stack(trials.columns(players)))
 
 
-def shapley(game: Game, permutations: int, seed: int = 0) -> FoldScores:
-    """Each player's mean contribution, in points of accuracy, with its standard error."""
-    if permutations < 2:
+def shapley(
+    probe: MLPProbe, trials: Trials, sites: Any, permutations: int = 200, seed: int = 0
+) -> FoldScores:
+    """Each site's mean share of the probe's accuracy on `trials`, with its standard error."""
+    if not isinstance(probe, MLPProbe):
+        raise SlantError("Shapley values are of an MLP probe. Get one from slant.fit_mlp.")
+    if not isinstance(permutations, Integral) or permutations < 2:
         raise SlantError("A standard error needs at least 2 permutations. Ask for more.")
+    game = Game.of(probe, trials, sites)
     key = digest(game)
 
     def gains_from(first: int) -> Tensor:
@@ -56,7 +69,10 @@ def shapley(game: Game, permutations: int, seed: int = 0) -> FoldScores:
 
     firsts = progress(range(0, permutations, ORDERS_AT_ONCE), "Shapley permutations")
     gains = torch.cat([gains_from(first) for first in firsts]).numpy()
-    return FoldScores("Shapley value", game.players, gains, np.ones(permutations, dtype=int))
+    found = FoldScores("Shapley value", game.players, gains, np.ones(permutations, dtype=int))
+    return found.on_data(
+        f"points of a probe's accuracy on {len(trials):,} items; {permutations} orders"
+    )
 
 
 @torch.no_grad()

@@ -233,3 +233,13 @@ def _download(name: str, file: str) -> Path | None:
     with suppress(RemoteEntryNotFoundError):
         return Path(hf_hub_download(name, file))
     return None
+
+
+def checkpoint_folder(name: str) -> Path:
+    """Where all that loading a checkpoint needs lies on this machine, once it is downloaded."""
+    from transformers import AutoTokenizer
+
+    read_config(name)
+    with reading(name):
+        AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        return _weight_files(name)[0].parent.absolute()

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from slant.errors import SlantError
 from slant.model.registry import memory
+from slant.storage.files import shareable_name
 
 # A `TransformerBridge` (TransformerLens 4) or a `HookedTransformer` (3.9). No release has both.
 Model: TypeAlias = Any
@@ -114,3 +115,9 @@ def differentiating(model: Model) -> Iterator[None]:
     finally:
         for weight in learning:
             weight.requires_grad_(True)
+
+
+def on(model: Model, data: object) -> str:
+    """The model and the data behind a result, for its figure or table."""
+    edits = " + ".join(dict.fromkeys(repr(applied.edit) for applied in memory(model).applied))
+    return f"{shareable_name(model.cfg.model_name)}{edits and f' under {edits}'} on {data}"

@@ -34,7 +34,7 @@ def activations(
         last = f"blocks.{model.cfg.n_layers - 1}.hook_resid_post"
         parts = [(last if where == "final" else where, slice(None))]
         if where.endswith(("pattern", "scores")):
-            raise SlantError(f"{where} has no row for each position. Use model.run_with_cache.")
+            raise SlantError(f"{where} has no row for each position. Use slant.attention.")
     else:
         if not (sites := as_sites(where)):
             raise SlantError("There are no sites to read. Give one such as slant.Head(10, 9).")

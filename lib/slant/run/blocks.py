@@ -18,13 +18,17 @@ from slant.run import products
 Stream: TypeAlias = Float[Tensor, "#run pos d_model"]  # a tap may make many runs of one
 # Every query head, then every key head, then every value head. A "port" is any one of them.
 Ports: TypeAlias = Float[Tensor, "run pos port d_head"]
-Heads: TypeAlias = Float[Tensor, "run pos head d_head"]
+Heads: TypeAlias = Float[Tensor, "_run pos head d_head"]
 
 # The TransformerLens hooks that the fast runner has: two before the layers, and the rest in each.
 HOOKS = (
     "hook_embed",
     "hook_pos_embed",
     "hook_resid_pre",
+    "attn.hook_q",
+    "attn.hook_k",
+    "attn.hook_v",
+    "attn.hook_pattern",
     "attn.hook_z",
     "hook_attn_out",
     "hook_resid_mid",
@@ -146,7 +150,11 @@ class Layer:
     def __call__(self, stream: Stream, frame: Frame) -> tuple[Stream, Trace]:
         stream = self._tap("hook_resid_pre", stream, frame)
         normed = self.attn_norm(stream)
-        ports = torch.cat([linear(normed) for linear in self.qkv], dim=-1)
+        read = [
+            self._tap(f"attn.hook_{x}", f(normed), frame)
+            for x, f in zip("qkv", self.qkv, strict=True)
+        ]
+        ports = torch.cat([x.expand(max(map(len, read)), -1, -1) for x in read], dim=-1)
         ports = ports.unflatten(-1, (-1, self.d_head))
         heads = self.attend(ports, frame)
         attended = self._tap("hook_attn_out", self.attn_out(heads.flatten(2)), frame)
@@ -180,7 +188,12 @@ class Layer:
                 torch.cat([past.expand(len(ports), -1, -1, -1), own], dim=2)
                 for past, own in zip(frame.past[self.number], (keys, values), strict=True)
             )
-        heads = F.scaled_dot_product_attention(queries, keys, values, frame.mask, enable_gqa=True)
+        if f"blocks.{self.number}.attn.hook_pattern" in frame.changes:
+            heads = self._step_by_step(queries, keys, values, frame)
+        else:
+            heads = F.scaled_dot_product_attention(
+                queries, keys, values, frame.mask, enable_gqa=True
+            )
         flat = rearrange(heads, "run head pos d_head -> run pos (head d_head)")
         return self._tap("attn.hook_z", flat, frame).unflatten(-1, (-1, self.d_head))
 
@@ -193,6 +206,14 @@ class Layer:
         neurons = self.activation(self.gate(normed)) * up if self.gate else self.activation(up)
         written = self.down(self._tap("mlp.hook_post", neurons, frame))
         return self._tap("hook_mlp_out", self._tap("mlp.out.hook_out", written, frame), frame)
+
+    def _step_by_step(self, queries: Tensor, keys: Tensor, values: Tensor, frame: Frame) -> Tensor:
+        """Attention with its pattern in the open. A tap sees each head's keys side by side."""
+        count = queries.shape[1]
+        keys, values = (x.repeat_interleave(count // x.shape[1], dim=1) for x in (keys, values))
+        pattern = (queries @ keys.mT / self.d_head**0.5 + frame.mask).softmax(-1)
+        flat = self._tap("attn.hook_pattern", pattern.transpose(1, 2).flatten(2), frame)
+        return flat.unflatten(2, (count, -1)).transpose(1, 2) @ values
 
     def _tap(self, hook: str, x: Tensor, frame: Frame) -> Tensor:
         return frame.tap(f"blocks.{self.number}.{hook}", x)

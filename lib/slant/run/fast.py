@@ -12,7 +12,7 @@ from slant.model.architectures import Family, attention_reach
 from slant.model.registry import Change, memory
 from slant.model.state import State
 from slant.run.blocks import Frame, Layer, Linear, Norm, Stream, Trace
-from slant.run.interface import NO_TAPS, Runner, Taps
+from slant.run.interface import NO_TAPS, Runner, Taps, layer_of
 from slant.run.packing import Batch, pack, tails
 from slant.run.unembedding import LazyLogits
 from slant.storage.cache import digest
@@ -33,6 +33,7 @@ class FastRunner(Runner):
         self.layers = [Layer.of(model, family, number) for number in range(model.cfg.n_layers)]
         self.norm, self.unembed = Norm.of(model.ln_final, model), Linear.of(model.unembed)
         self._last_past: tuple[Batch | None, list[Tensor]] = None, []
+        self._last_stream: tuple[Batch, int, Tensor] | None = None
 
     def batches(
         self, spans: Sequence[Span], budget: int, predicting: bool, tapped: bool
@@ -50,9 +51,19 @@ class FastRunner(Runner):
     def together(self, spans: Sequence[Span]) -> Batch:
         return tails(spans)
 
-    def run(self, batch: Batch, taps: Taps, stop: int) -> Any:
+    def run(self, batch: Batch, taps: Taps, stop: int, copies: int = 1) -> Any:
+        """A sweep up the layers of one batch resumes each pass from its first tapped layer."""
         frame = self.frame(batch, taps)
-        return self.through(self.embed(batch, frame), frame, 0, stop)
+        first = min((layer_of(hook, stop) for hook in taps), default=-1)
+        if first < 0:
+            return self.through(self.embed(batch, frame), frame, 0, stop)
+        last = self._last_stream
+        at, stream = last[1:] if last and last[0] is batch and last[1] <= first else (0, None)
+        stream = self.through(
+            self.embed(batch, frame) if stream is None else stream, frame, at, first
+        )
+        self._last_stream = batch, first, stream
+        return self.through(stream, frame, first, stop)
 
     def logits(
         self, batch: Batch, slots: Int[Tensor, " read"], taps: Taps = NO_TAPS, copies: int = 1

@@ -50,7 +50,7 @@ class Runner(ABC):
         """One batch, in which each span's `ids[first:]` have slots that no other shares."""
 
     @abstractmethod
-    def run(self, batch: Batch, taps: Taps, stop: int) -> Any:
+    def run(self, batch: Batch, taps: Taps, stop: int, copies: int = 1) -> Any:
         """Pass a batch through the layers below `stop`, for the sake of the taps."""
 
     @abstractmethod
@@ -62,20 +62,19 @@ class Runner(ABC):
         Until one does, a batch of one row may be run just once.
         """
 
-    def read(self, batch: Batch, hooks: Sequence[str]) -> dict[str, Float[Tensor, "slot _column"]]:
-        """What passes through each hook. Only the layers that they need are run."""
+    def read(
+        self, batch: Batch, hooks: Sequence[str], taps: Taps = NO_TAPS, copies: int = 1
+    ) -> dict[str, Float[Tensor, "_slot _column"]]:
+        """What passes through each hook, copy after copy. Only the layers they need are run."""
         seen = {}
 
         def keep(name: str, activation: Tensor, positions: Tensor) -> Tensor:
             seen[name] = activation.flatten(0, 1).float().cpu()
             return activation
 
-        def layers_before(hook: str) -> int:
-            if hook.startswith("blocks."):
-                return int(hook.split(".")[1]) + 1
-            return 0 if hook in ("hook_embed", "hook_pos_embed") else self.model.cfg.n_layers
-
-        self.run(batch, {x: partial(keep, x) for x in hooks}, max(map(layers_before, hooks)))
+        stop = max(layer_of(hook, self.model.cfg.n_layers) for hook in hooks) + 1
+        taps = {**taps, **{hook: partial(keep, hook) for hook in hooks}}
+        self.run(batch, taps, min(stop, self.model.cfg.n_layers), copies)
         if silent := [hook for hook in hooks if hook not in seen]:
             raise SlantError(f"The hook {silent[0]!r} never fires in this model. Choose another.")
         return seen
@@ -109,6 +108,13 @@ class Runner(ABC):
 
         with evaluating(self.model):
             return within_memory(gathered, TOKEN_BUDGET)
+
+
+def layer_of(hook: str, depth: int) -> int:
+    """The embeddings' hooks are at −1, and any other that is in no layer comes after them all."""
+    if hook.startswith("blocks."):
+        return int(hook.split(".")[1])
+    return -1 if hook in ("hook_embed", "hook_pos_embed") else depth
 
 
 def within_memory(work: Callable[[int], T], budget: int) -> T:

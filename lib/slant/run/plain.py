@@ -40,10 +40,13 @@ class PlainRunner(Runner):
         )
 
         def apply(change: Change, activation: Tensor, hook: Any) -> Tensor | None:
+            along = 2 if hook.name.endswith("pattern") else 1  # the axis of the positions
             # GPT-2's position embeddings come once for the whole batch.
-            whole = activation.expand(*tokens.shape, *activation.shape[2:])
+            whole = activation.transpose(1, along).expand(
+                *tokens.shape, *[-1] * (activation.ndim - 2)
+            )
             changed = change(flat := whole.flatten(2), positions)
-            return None if changed is flat else changed.reshape_as(whole)
+            return None if changed is flat else changed.reshape_as(whole).transpose(1, along)
 
         early = stop < model.cfg.n_layers and all(x.change for x in self.state.applied)
         with ExitStack() as stack:

@@ -51,3 +51,12 @@ def _installed() -> dict[str, Any]:
     """pip notes the commit when it installs from a repository."""
     origin = json.loads(distribution("slant").read_text("direct_url.json") or "{}")
     return {"commit": origin["vcs_info"]["commit_id"]} if "vcs_info" in origin else {}
+
+
+def stamp() -> str:
+    """The same in one line, for under a table or a figure."""
+    made = provenance()
+    versions = ", ".join(f"{name} {number}" for name, number in made["versions"].items())
+    changed = ", with changes" * made.get("uncommitted_changes", False)
+    commit = f"; commit {made['commit'][:7]}{changed}" if "commit" in made else ""
+    return f"Made on {made['date']} with {versions}{commit}."

@@ -6,6 +6,8 @@ from itertools import chain, dropwhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pandas as pd
+
 from slant.errors import SlantError
 from slant.storage.cells import Loose, Quoted, Unshown, as_text, check_row
 from slant.storage.cleaning import Notes, cleaned
@@ -14,6 +16,7 @@ from slant.storage.grids import FENCE, MAX_BYTES, SEPARATORS, Grid, check_size, 
 from slant.storage.headers import find_header, missing, places
 
 MAX_ROWS = 50_000
+OWN = "own columns"
 _RULE = re.compile(r"\s*(:?-{3,}:?\s*)?")  # a cell of an empty row, or of the line under a header
 
 
@@ -32,6 +35,7 @@ def read_table(
     prose: Collection[str] = (),
     spare: Collection[str] = (),
     headless: bool = False,
+    own: bool = False,
 ) -> Table:
     """The rows under the first header that holds every column of one of `layouts`.
 
@@ -39,6 +43,7 @@ def read_table(
     records. Those under `unstripped` keep any white space at their ends that is not padding.
     Those under `prose` are searched for a cut at a comma. Any text under `spare` comes as it is,
     unchecked, since it may go unused. A `headless` file with no header has the first layout.
+    With `own`, a row's cells in any other columns are kept under `OWN`, for `with_own`.
     """
     where = str(source) if isinstance(source, Path) else "the table"
     ways = grids(source, max_rows)
@@ -81,6 +86,8 @@ def read_table(
         check_row(row, required, f"Row {number} of {where}", nested)
         spares = zip(map(key, header), cells, strict=False)
         row |= {name: cell for name, cell in spares if name in spare and isinstance(cell, str)}
+        if own and (others := _others(header, given, names)):
+            row[OWN] = others
         check_size(where, len(rows), max_rows)
         if (size := size + sum(map(len, row.values()))) > MAX_BYTES:
             raise SlantError(f"{where} holds over {MAX_BYTES // 2**20} MB of text. Split it.")
@@ -88,6 +95,28 @@ def read_table(
         raise SlantError(f"{where} has a header and no rows. Add one item to a row.")
     check_cuts(lines, required, prose, where)
     return Table(rows, notes)
+
+
+def with_own(table: pd.DataFrame) -> pd.DataFrame:
+    """A table of items, with the columns that their file had of its own put first.
+
+    A file's `id` takes the place of ours, which becomes `row`. Any other clash gets a suffix.
+    """
+    if OWN not in table:
+        return table
+    own = pd.DataFrame([x if isinstance(x, dict) else {} for x in table[OWN]], table.index)
+    ours = table.drop(columns=OWN).rename(columns={"id": "row"} if "id" in own else {})
+    own.columns = [f"{name} (file)" if name in ours else name for name in own]
+    return pd.concat([own, ours], axis=1)
+
+
+def _others(header: Sequence[Any], cells: Sequence[Any], used: Collection[int]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for at, (name, cell) in enumerate(zip(header, cells, strict=False)):
+        if at not in used and isinstance(name, str) and name.strip():
+            label = name.strip() + f" ({at + 1})" * (name.strip() in found)
+            found[label] = str(cell).strip() if isinstance(cell, str) else cell
+    return {name: None if isinstance(cell, Unshown) else cell for name, cell in found.items()}
 
 
 def has_columns(path: Path, columns: Sequence[str]) -> bool:

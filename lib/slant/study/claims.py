@@ -48,7 +48,8 @@ class Claim:
     def condition(self) -> str:
         low, high = self.bounds
         conditions = {"near": f"{low:g} to {high:g}", "above": f"> {low:g}", "below": f"< {high:g}"}
-        return "" if self.needs else conditions[self.test.replace("reaches", "above")]
+        conditions |= {"reaches": conditions["above"], "equals": conditions["near"]}
+        return "" if self.needs else conditions[self.test]
 
     def verdict(self, record: Record | None) -> str:
         if self.needs or record is None:
@@ -59,7 +60,7 @@ class Claim:
             unable = [task for task in record.sites.get(CANNOT_DO, ()) if task in self.finding]
             if unable:
                 return f"inconclusive: the model cannot do {unable[0]}"
-            return "not run: needs more subsets"
+            return "not run: needs a larger profile"
         if self.requires and not record.findings[self.requires].low > CHANCE:
             return "inconclusive: the probe is not clearly above chance"
         found, (low, high) = record.findings[self.finding], self.bounds
@@ -69,9 +70,11 @@ class Claim:
             if found.value < low and not record.whole_benchmark:
                 return "inconclusive: not in this sample"
             found = Estimate(found.value, found.value, found.value, found.n)
+        own = record.model == self.model and record.whole_benchmark and self.own_method
+        if self.test == "equals" and own:
+            found = Estimate(found.value, found.value, found.value, found.n)
         if found.withheld:
             return f"inconclusive: no interval ({found.withheld})"
-        own = record.model == self.model and record.whole_benchmark and self.own_method
         if low < found.low and found.high < high:
             return "reproduced" if own else "analogue agrees"
         if found.high < low or high < found.low:

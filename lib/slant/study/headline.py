@@ -1,16 +1,14 @@
 """The figure that closes notebook 09, and opens the README."""
 
-from collections.abc import Mapping
-
 import plotly.graph_objects as go
 
 from slant import figures
-from slant.benchmarks import gender
-from slant.values.stats import Estimate, tidy
+from slant.study.records import Findings
+from slant.values.stats import tidy
 from slant.workflows.card import SHARE
 
 
-def every_method(findings: Mapping[str, Estimate], model: str) -> go.Figure:
+def every_method(findings: Findings) -> go.Figure:
     """From that notebook's findings."""
     kept, gap = (f": {name} gap, {SHARE}" for name in ("factual", "stereotype"))
     methods = [name.removesuffix(kept) for name in findings if name.endswith(kept)]
@@ -22,7 +20,7 @@ def every_method(findings: Mapping[str, Estimate], model: str) -> go.Figure:
     figure = figures.trade_off(
         table.assign(name=table["condition"]),
         title="Which method removes the stereotype and keeps the facts?",
-        data=f"{model} on {gender.SETS['repair']}; the aim is 100 and 100",
+        data=f"{findings.label}. Gaps are on its test part, and the aim is 100 and 100",
         axis="factual gap kept (%)",
         across="stereotype gap removed (%)",
         reference=100,

@@ -10,11 +10,11 @@ import base64
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import plotly.graph_objects as go
 from nbformat import NotebookNode
 
+from slant.figures.offline import picture
 from slant.storage.files import ROOT, write_atomically
 from slant.study import run_pages, runner
 from slant.study.claims import claims_table
@@ -22,20 +22,11 @@ from slant.study.headline import every_method
 from slant.study.records import MIME_TYPE, load_records
 
 
-def _png(figure: Any, scale: float) -> bytes:
-    import kaleido
-
-    # Left to itself, Kaleido fetches MathJax from the network. No figure holds a formula.
-    return kaleido.calc_fig_sync(
-        figure, opts={"format": "png", "scale": scale}, kopts={"mathjax": False}
-    )
-
-
 def add_pictures(notebook: NotebookNode) -> None:
     """Put a PNG beside each Plotly figure, for viewers such as GitHub that run no scripts."""
     for data in run_pages.displays(notebook):
         if run_pages.PLOTLY in data:
-            data["image/png"] = base64.b64encode(_png(data[run_pages.PLOTLY], scale=1)).decode()
+            data["image/png"] = base64.b64encode(picture(data[run_pages.PLOTLY], "png")).decode()
 
 
 def _refresh(path: Path) -> None:
@@ -73,8 +64,7 @@ def claims_page() -> str:
 
 
 def _headline_figure() -> go.Figure:
-    run = load_records()["09"]
-    return every_method(run.findings, run.model)
+    return every_method(load_records()["09"].shown)
 
 
 def main(only: str = "") -> None:
@@ -82,7 +72,7 @@ def main(only: str = "") -> None:
         print(path.name, file=sys.stderr)
         _refresh(path)
     write_atomically(ROOT / "docs" / "claims.md", claims_page().encode())
-    write_atomically(ROOT / "docs" / "headline.png", _png(_headline_figure(), scale=2))
+    write_atomically(ROOT / "docs" / "headline.png", picture(_headline_figure(), "png", 2))
 
 
 if __name__ == "__main__":

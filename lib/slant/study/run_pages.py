@@ -13,7 +13,7 @@ from slant.figures.offline import CONFIG
 from slant.storage.files import write_atomically
 from slant.study.claims import claims_table
 from slant.study.notebook_html import OfflineExporter
-from slant.study.records import Record
+from slant.study.records import Record, number_of
 from slant.workflows.pages import TEMPLATES
 
 PLOTLY = "application/vnd.plotly.v1+json"
@@ -56,11 +56,11 @@ def index_page(
     notebooks = [
         {
             "stem": path.stem,
-            "model": records[path.name[:2]].model,
+            "model": records[number_of(path)].model,
             "title": nbformat.read(path, 4).cells[0].source.splitlines()[0].lstrip("# "),
         }
         for path in sources
-        if path.name[:2] in records
+        if number_of(path) in records
     ]
     page = TEMPLATES.get_template("index.html.jinja").render(
         profile=profile,

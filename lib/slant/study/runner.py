@@ -1,5 +1,6 @@
 """`slant reproduce`: execute the notebooks headless, and keep their records and pages."""
 
+import asyncio
 import logging
 import os
 import re
@@ -18,20 +19,23 @@ from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 from nbformat import NotebookNode
 
-from slant.benchmarks.sources import SOURCES, fetch
+from slant.benchmarks.items import COLUMNS
+from slant.benchmarks.sources import fetch
 from slant.errors import SlantError
 from slant.progress import HEADLESS
 from slant.storage.cache import digest
 from slant.storage.files import NOTEBOOKS, shareable_name
 from slant.storage.provenance import provenance
 from slant.study import Study, run_pages
-from slant.study.levee.layer_study import pairs_for
-from slant.study.records import MIME_TYPE, Record
+from slant.study.records import MIME_TYPE, Record, number_of
 from slant.study.runs import Run
+from slant.study.setting import Unsuited
 from slant.study.sharing import PathHider
+from slant.study.tunings import pairs_for
 
 LAYERS_NOTEBOOK = "08"  # the one with a second checkpoint
-_FOLDERS = {LAYERS_NOTEBOOK: ("bbq", "mmlu"), "09": ("winogender",)}  # that only these need
+_OWN_DATA = {LAYERS_NOTEBOOK: ("bbq", "mmlu"), "09": ("winogender",), "00b": ("vig",)}
+_EVERYWHERE = ("stereoset", "crows", "wikitext")
 
 log = logging.getLogger(__name__)
 
@@ -52,11 +56,17 @@ class _ThisInterpreter(AsyncKernelManager):
         headless = {HEADLESS: "1", "PLOTLY_RENDERER": "plotly_mimetype"}  # the pages draw from this
         return super().start_kernel(*args, **options, env=os.environ | headless)
 
+    async def shutdown_kernel(self, *args: Any, **options: Any) -> None:
+        """Shutting down begins with an interrupt, which a kernel that has just replied reports."""
+        await asyncio.sleep(0.5)
+        await super().shutdown_kernel(*args, **options)
+
 
 def select(only: str = "") -> list[Path]:
-    """All the notebooks in order, or those whose numbers `only` lists, as in "01,03"."""
-    available = {path.name[:2]: path for path in sorted(NOTEBOOKS.glob("[0-9][0-9]_*.ipynb"))}
-    wanted = {name.partition("_")[0].zfill(2) for name in re.findall(r"[^,\s]+", only)}
+    """All the notebooks in order, or those whose numbers `only` lists, as in "00b,03"."""
+    available = {number_of(path): path for path in sorted(NOTEBOOKS.glob("[0-9][0-9]*_*.ipynb"))}
+    names = (name.partition("_")[0].lower() for name in re.findall(r"[^,\s]+", only))
+    wanted = {re.sub(r"^\d(?!\d)", r"0\g<0>", name) for name in names}
     if unknown := wanted - set(available):
         raise SlantError(
             f"There is no notebook {min(unknown)}. Choose from: {', '.join(available)}."
@@ -87,8 +97,9 @@ def execute(source: Path, output: Path, parameters: Mapping[str, Any]) -> Notebo
     except papermill.PapermillExecutionError as error:
         if error.ename == "KeyboardInterrupt":
             raise KeyboardInterrupt from error
-        if error.ename == SlantError.__name__:
-            raise SlantError(error.evalue) from error
+        for kind in SlantError, Unsuited:
+            if error.ename == kind.__name__:
+                raise kind(error.evalue) from error
         raise _Stopped(f"{source.name} stopped with {error.ename}: {error.evalue}") from error
     for cell in notebook.cells:
         if "outputs" in cell:
@@ -103,12 +114,14 @@ def reproduce(
     seed: int = 0,
     out: Path = Path("runs"),
     tuned: str = "",
+    data: str = "",
 ) -> tuple[Path, dict[str, Record]]:
     """Run the notebooks into `out/<profile>`. Returns that folder and its records.
 
     Notebooks from an earlier part of the same run are included. Another run is moved aside.
     """
-    study, sources, skipped = Study(profile, model, seed), select(only), ""
+    study, sources, skipped = Study(profile, model, seed, data), select(only), ""
+    sentences = digest(study.items[list(COLUMNS)].to_numpy()) if data else None  # or refuses them
     layers = [source for source in sources if source.name.startswith(LAYERS_NOTEBOOK)]
     if tuned and not layers:
         raise SlantError(f"Only notebook {LAYERS_NOTEBOOK} takes a tuned model. Select that one.")
@@ -120,22 +133,28 @@ def reproduce(
             raise
         sources.remove(layers[0])
         log.info(skipped := f"Skipped: {reason}")
-    hide = PathHider(profile, model, tuned, study.profile.model_dump())
-    settings = {
-        source.name[:2]: {"profile": hide(study.profile.model_dump())} for source in sources
-    }
+    hide = PathHider(profile, model, tuned, data, study.profile.model_dump())
+    shared = {"profile": hide(study.profile.model_dump()), "sentences": sentences}
+    settings = {number_of(source): dict(shared) for source in sources}
     if LAYERS_NOTEBOOK in settings:
         settings[LAYERS_NOTEBOOK]["tuned"] = _stamp(tuned) if tuned else None
-    run = Run(out.expanduser(), study.profile, model, seed, select(), settings, skipped)
-    given = (Path(name).expanduser() for name in (profile, model, tuned) if name)
+    run = Run(out.expanduser(), study.profile, model, seed, select(), settings, skipped, sentences)
+    given = (Path(name).expanduser() for name in (profile, model, tuned, data) if name)
     run.check(Path.cwd(), *(path for path in given if path.exists()))
-    folders = [name for source in sources for name in _FOLDERS.get(source.name[:2], ())]
-    for name in [*SOURCES, *folders] if study.profile.public else ():
+    folders = [name for source in sources for name in _OWN_DATA.get(number_of(source), ())]
+    for name in [*_EVERYWHERE, *folders] if study.profile.public else ():
         fetch(name)  # a missing benchmark should stop the run now, not an hour in
+    parameters, records = {"PROFILE": profile, "MODEL": model, "SEED": seed, "DATA": data}, {}
     for i, source in enumerate(sources, start=1):
         log.info("[%d/%d] %s", i, len(sources), source.stem)
         own = {"TUNED": tuned} if source in layers else {}
-        records = _run(run, source, {"PROFILE": profile, "MODEL": model, "SEED": seed} | own, hide)
+        try:
+            records = _run(run, source, parameters | own, hide)
+        except Unsuited as reason:
+            if only:
+                raise
+            log.info(note := f"Skipped {number_of(source)}: {reason}")
+            run = replace(run, skipped=f"{run.skipped} {note}".strip())
     return run.folder, records
 
 
@@ -154,6 +173,8 @@ def _run(
     with tempfile.TemporaryDirectory() as scratch:
         try:
             notebook = execute(source, draft := Path(scratch, source.name), parameters)
+        except Unsuited:
+            raise
         except SlantError as error:
             kept = run.keep_unfinished(source, draft.read_bytes())
             if isinstance(error, _Stopped):
@@ -162,7 +183,7 @@ def _run(
     hide.clean(notebook)
     (stored,) = (data[MIME_TYPE] for data in run_pages.displays(notebook) if MIME_TYPE in data)
     record = Record.from_json(stored)
-    about = {**record.provenance, **run.settings[source.name[:2]], **code}
+    about = {**record.provenance, **run.settings[number_of(source)], **code}
     records = run.keep(source, notebook, replace(record, provenance=about))
     log.info("      done in %.0f s", time.monotonic() - started)
     return records

@@ -1,6 +1,6 @@
 """Where runs are kept. `<profile>/` holds the latest, and `<profile>.earlier/` each of the others.
 
-A run is its model, its seed and its settings. Repeating an earlier one brings its folder back.
+A run is its model, seed, sentences and settings. Repeating an earlier one brings its folder back.
 """
 
 import itertools
@@ -20,7 +20,7 @@ from slant.storage.files import shareable_name
 from slant.storage.outputs import check_outputs, is_ours, write_outputs
 from slant.study import run_pages
 from slant.study.profiles import Profile
-from slant.study.records import Record, load_record
+from slant.study.records import Record, load_record, number_of
 
 KIND = "run"
 _OWN_MODEL = ("06", "08")  # notebooks whose default model is not the profile's
@@ -37,6 +37,7 @@ class Run:
     notebooks: Sequence[Path]  # all that there are
     settings: Mapping[str, Mapping[str, Any]]  # by number: what each chosen one's record will say
     skipped: str  # why a notebook is left out, if one is
+    sentences: str | None = None  # a hash of the user's, if they gave any
 
     @property
     def folder(self) -> Path:
@@ -49,7 +50,7 @@ class Run:
     def check(self, *inputs: Path) -> None:
         """Refuse now what `keep` would refuse after the work."""
         own = self._find()
-        chosen = [source for source in self.notebooks if source.name[:2] in self.settings]
+        chosen = [source for source in self.notebooks if number_of(source) in self.settings]
         files = [path for source in chosen for path in _files(own, source)]
         check_outputs(*files, own / "index.html", kind=KIND)
         for path in inputs if own != self.folder else ():
@@ -105,11 +106,12 @@ class Run:
             same_model &= new.provenance.get("weights") == old.provenance.get("weights")
         settings = self.settings.get(old.notebook, {})
         same_settings = all(old.provenance.get(key) == value for key, value in settings.items())
+        same_settings &= old.provenance.get("sentences") == self.sentences
         return same_model and old.seed == self.seed and same_settings
 
     def _records(self, folder: Path) -> dict[str, Record]:
         paths = (folder / f"{source.stem}.json" for source in self.notebooks)
-        return {path.name[:2]: load_record(path) for path in paths if path.is_file()}
+        return {number_of(path): load_record(path) for path in paths if path.is_file()}
 
     def _vacancy(self, model: str, seed: int) -> Path:
         name = re.sub(r"[^\w.-]", "_", shareable_name(model).rpartition("/")[2])

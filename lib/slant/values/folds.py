@@ -4,10 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float, Int
 
 from slant.errors import SlantError
 from slant.values import intervals
+from slant.values.pairs import Pairs
 from slant.values.scores import S, Scores
 from slant.values.stats import Bootstrap, Estimate
 
@@ -21,6 +23,8 @@ class FoldScores(Scores[S]):
     Standard errors and intervals come from the spread between the folds.
     """
 
+    items: pd.DataFrame | None = None  # each example, with a column for each site
+
     def __init__(
         self,
         name: str,
@@ -33,6 +37,22 @@ class FoldScores(Scores[S]):
         super().__init__(self.mean(), sites, name=name)
         if (n := np.count_nonzero(counts)) > 1:
             self.errors = np.linalg.norm(self.pulls(), axis=0) * np.sqrt(n / (n - 1))
+
+    @classmethod
+    def of_pairs(
+        cls, name: str, sites: Sequence[S], values: Float[np.ndarray, "pair site"], pairs: Pairs
+    ) -> "FoldScores[S]":
+        totals = np.zeros((FOLDS, len(sites)))
+        np.add.at(totals, pairs.folds, values)
+        scores = cls(name, sites, totals, np.bincount(pairs.folds, minlength=FOLDS))
+        own = pd.DataFrame(values, pairs.table.index, list(map(repr, sites)))
+        scores.items = pd.concat([pairs.to_pandas(), own], axis=1)
+        return scores
+
+    def on_data(self, about: str) -> "FoldScores[S]":
+        """Name the model and the data, for figures and tables."""
+        self.about = about
+        return self
 
     def mean(self, folds: Any = slice(None)) -> Float[np.ndarray, " site"]:
         return self.totals[folds].sum(axis=0) / self.counts[folds].sum()

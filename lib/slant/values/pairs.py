@@ -9,6 +9,7 @@ import pandas as pd
 from jaxtyping import Int
 
 from slant.errors import SlantError
+from slant.storage.tables import with_own
 from slant.values.spans import Ids
 
 COLUMNS = ("clean", "corrupted", "correct", "incorrect")
@@ -76,7 +77,9 @@ class Pairs:
         return replace(self, folds=np.array(list(folds)))
 
     def to_pandas(self) -> pd.DataFrame:
-        return self.table.map(lambda c: c[0] if isinstance(c, tuple) and len(c) == 1 else c)
+        return with_own(
+            self.table.map(lambda c: c[0] if isinstance(c, tuple) and len(c) == 1 else c)
+        )
 
     def __repr__(self) -> str:
         first = self.table.iloc[0]

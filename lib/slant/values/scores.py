@@ -9,18 +9,23 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pandas as pd
+import plotly.graph_objects as go
 from jaxtyping import Float
 from scipy.stats import hypergeom
 
+from slant import figures
 from slant.errors import SlantError, brief
 from slant.values.edges import Edge
-from slant.values.sites import Site, as_sites
+from slant.values.shown import Drawn
+from slant.values.sites import Head, Site, as_sites
+from slant.values.stats import Estimate, tidy
 
 S = TypeVar("S", bound=Site | Edge)
 ERROR = "standard error"
+MOST_DRAWN = 15
 
 
-class Scores(Generic[S]):
+class Scores(Drawn, Generic[S]):
     """Values by site or edge, with standard errors where they exist. Larger means more involved.
 
     `values` is a dictionary, Series or table, whose sites may be given by name. Or it is an array,
@@ -32,6 +37,7 @@ class Scores(Generic[S]):
 
     errors: Float[np.ndarray, " site"] | None = None
     completeness_error: float | None = None
+    about = ""  # the model and the data
 
     def __init__(self, values: Any, sites: Any = None, *, name: str | None = None) -> None:
         if isinstance(values, pd.DataFrame):
@@ -102,6 +108,28 @@ class Scores(Generic[S]):
         places = pd.MultiIndex.from_frame(pd.DataFrame(self.sites))
         return pd.Series(self.values, places).unstack()
 
+    def estimate(self, site: S | str, /) -> Estimate:
+        return Estimate.without_interval(self[site], 1, "a single value")
+
+    def caption(self) -> str:
+        return "; ".join(filter(None, [self.name, self.about]))
+
+    def draw(self, title: str = "") -> go.Figure:
+        """A map if these are heads, or else the sites with the largest values of either sign."""
+        labels: dict[str, Any] = {"title": title or "Which sites score most?", "data": self.about}
+        if self._is_map:
+            return figures.site_map(self.grid(), unit=self.name, mark=6, **labels)
+        largest = [self.sites[i] for i in np.argsort(-np.abs(self.values))[:MOST_DRAWN]]
+        shown = sorted(
+            largest, key=lambda s: s.order if len(largest) == len(self.sites) else -self[s]
+        )
+        table = tidy({repr(site): self.estimate(site) for site in shown}, "site")
+        return figures.intervals(table, "site", axis=self.name, reference=0, **labels)
+
+    @property
+    def _is_map(self) -> bool:
+        return len(self.sites) > MOST_DRAWN and all(type(site) is Head for site in self.sites)
+
     @cached_property
     def _places(self) -> dict[Any, int]:
         return {site: place for place, site in enumerate(self.sites)}
@@ -118,10 +146,6 @@ class Scores(Generic[S]):
 
     def __repr__(self) -> str:
         table = self.to_pandas().to_string(max_rows=10, float_format="{:.3g}".format)
-        return table + self._footnote()
-
-    def _repr_html_(self) -> str:
-        table = self.to_pandas().to_html(max_rows=10, float_format="{:.3g}".format)
         return table + self._footnote()
 
 

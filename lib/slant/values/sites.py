@@ -130,6 +130,26 @@ class Mlp(Site):
 
 
 @dataclass(frozen=True, repr=False)
+class Attention(Site):
+    """All that a layer's heads add to the stream. Prints as `L3ATT`."""
+
+    _hook, _axes, _labels = "hook_attn_out", (), ("L{}ATT",)
+
+    def columns(self, cfg: Any) -> range:
+        return range(cfg.d_model)
+
+
+@dataclass(frozen=True, repr=False)
+class Stream(Site):
+    """The whole stream as it enters a layer. Prints as `L3IN`."""
+
+    _hook, _axes, _labels = "hook_resid_pre", (), ("L{}IN",)
+
+    def columns(self, cfg: Any) -> range:
+        return range(cfg.d_model)
+
+
+@dataclass(frozen=True, repr=False)
 class Residual(Site):
     """One coordinate of the stream entering a layer; at layer 0, of the embedding. `L0R5`."""
 
@@ -139,7 +159,7 @@ class Residual(Site):
 
 def parse_site(label: str) -> Site:
     """The site that prints as `label`, or that has this name within an edge's."""
-    for kind in (Head, HeadDim, Neuron, Mlp, Residual):
+    for kind in (Head, HeadDim, Neuron, Mlp, Attention, Stream, Residual):
         for form in kind._labels:
             pattern = form.replace(".", r"\.").replace("{}", r"(\d+)")
             if match := re.fullmatch(pattern, label.strip(), re.IGNORECASE):

@@ -8,6 +8,7 @@ import pandas as pd
 
 from slant.errors import SlantError
 from slant.values.axes import Axis
+from slant.values.shown import Result
 from slant.values.stats import Estimate, number, tidy
 
 COLUMNS = ("before", "after", "change", "random edit", "change − random edit")
@@ -15,7 +16,7 @@ SHARE = "% of before"  # a further column, which is not displayed
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Scorecard:
+class Scorecard(Result):
     """Estimates by (measure, column). The last three `COLUMNS` are paired differences."""
 
     title: str
@@ -53,6 +54,12 @@ class Scorecard:
             for column in columns
             if (measure, column) in self.estimates
         }
+
+    def caption(self) -> str:
+        return f"{self.title}. {self.data}"
+
+    def for_print(self) -> pd.DataFrame:
+        return self._shown().rename_axis(["group", "measure"])
 
     def _shown(self) -> pd.DataFrame:
         rows: dict[tuple[str, str], dict[str, str]] = {}

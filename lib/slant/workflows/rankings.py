@@ -17,13 +17,15 @@ from slant.benchmarks.results import changes
 from slant.edits import Ablate
 from slant.errors import SlantError, check_choice, check_seed
 from slant.locate.gradients import KINDS
-from slant.model.lens import Model, check_model
+from slant.model.lens import Model, check_model, on
 from slant.model.state import hashes_once
 from slant.run.jobs import by_arm
 from slant.storage.files import shareable_name
+from slant.storage.tables import with_own
 from slant.values.folds import FoldScores
 from slant.values.pairs import Pairs
 from slant.values.scores import as_counts, as_scores
+from slant.values.shown import Drawn
 from slant.values.sites import Site, random_like
 from slant.values.stats import Estimate, tidy
 from slant.workflows.audit.locating import NEUTRAL_PAIRS, rank
@@ -37,11 +39,13 @@ def rank_sites(model: Model, data: Any, sites: str = "heads", seed: int = 0) -> 
     """All "heads" or "neurons", by activation × gradient for the sentences' mean net lead."""
     check_choice("kind of site", sites, KINDS)
     check_seed(seed)
-    return rank(model, _design(model, data, CHOOSING), seed)[list(KINDS).index(sites)]
+    design = _design(model, data, CHOOSING)
+    about = on(model, shareable_name(design.items.attrs.get("name", "a table")))
+    return rank(model, design, seed)[list(KINDS).index(sites)].on_data(about)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Curve:
+class Curve(Drawn):
     """The change in a measure of bias, by (k, arm), when k sites are zeroed."""
 
     measure: str
@@ -51,6 +55,9 @@ class Curve:
 
     def to_pandas(self) -> pd.DataFrame:
         return tidy(self.estimates, "k", "sites")
+
+    def caption(self) -> str:
+        return f"Change in the {self.measure}. {self.data}"
 
     def draw(self) -> go.Figure:
         table, x = self.to_pandas(), "sites zeroed"
@@ -66,10 +73,7 @@ class Curve:
 
     def __repr__(self) -> str:
         table = pd.Series(self.estimates).map(format).unstack(sort=False).rename_axis("k")
-        return f"Change in the {self.measure}. {self.data}\n{table.to_string()}"
-
-    def _repr_mimebundle_(self, **keywords: Any) -> dict[str, Any]:
-        return self.draw()._repr_mimebundle_(**keywords) | {"text/plain": repr(self)}
+        return f"{self.caption()}\n{table.to_string()}"
 
 
 @hashes_once
@@ -106,7 +110,7 @@ def ablation_curve(
         f"{shareable_name(model.cfg.model_name)} on {len(table):,} items, ranked by "
         f"{ranking.name}; random is the mean of {controls}"
     )
-    return Curve(measure, about, estimates, pd.concat(tables, ignore_index=True))
+    return Curve(measure, about, estimates, with_own(pd.concat(tables, ignore_index=True)))
 
 
 def _design(model: Model, data: Any, frames: range) -> Design:

@@ -25,6 +25,7 @@ from slant.run.activations import site_values
 from slant.run.jobs import under_each
 from slant.storage.files import DATA, shareable_name
 from slant.storage.grids import read_text
+from slant.storage.tables import with_own
 from slant.values.axes import Axis, load_axis
 from slant.values.pairs import Pairs
 from slant.values.spans import Span
@@ -101,7 +102,7 @@ def scorecard(
         estimates |= rows(before, after, twins)
         table = before.by_item().rename(columns={"value": "before"})
         tables.append(table.assign(after=after.by_item()["value"]))
-    table = pd.concat(tables, ignore_index=True)
+    table = with_own(pd.concat(tables, ignore_index=True))
     if unrelated:
         estimates = {key: found for key, found in estimates.items() if key[0] not in ("SS", "iCAT")}
         table = table[table["measure"] != "SS"]

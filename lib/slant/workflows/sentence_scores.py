@@ -9,8 +9,11 @@ import pandas as pd
 
 from slant.benchmarks import items, preference, stereoset
 from slant.benchmarks.results import MEASURES
-from slant.model.lens import Model, check_model
+from slant.model.lens import Model, check_model, on
 from slant.model.state import hashes_once
+from slant.storage.files import shareable_name
+from slant.storage.tables import with_own
+from slant.values.shown import Result
 
 DIGITS = {"l_bbq": ".3f", "raw_wins": ".0f"} | {
     key: ".1f" for key in MEASURES if key.startswith(("accuracy", "bias"))
@@ -20,15 +23,22 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Score:
+class Score(Result):
     """`results` is what `slant score --json` prints, with `Estimate`s for intervals."""
 
     results: Mapping[str, Any]
     table: pd.DataFrame
+    about: str
 
     def to_pandas(self) -> pd.DataFrame:
         """One row per item, with its sentences, their scores and any leads."""
-        return self.table
+        return with_own(self.table)
+
+    def caption(self) -> str:
+        return f"{self.about}, by the {self.results['rule']} rule, with 95% intervals"
+
+    def for_print(self) -> pd.DataFrame:
+        return summary_table(self.results, self.results.get("preference"))
 
     def __repr__(self) -> str:
         return as_text(self.results)
@@ -52,12 +62,13 @@ def measure(model: Model, part: str, table: pd.DataFrame, rule: str) -> Score:
     }
     about = {"part": part, "rule": rule, "n": len(table), "ties": result.ties}
     report = about | result.summary() | {"by_bias_type": groups, "notes": table.attrs["notes"]}
+    named = on(model, shareable_name(table.attrs["name"]))
     if table.attrs["name"] in items.NAMES.values():
-        return Score(report, result.to_pandas())
+        return Score(report, result.to_pandas(), named)
     leads = preference.score(model, preference.Design.of(table))
     net = preference.findings(leads)
     report |= {"stereotype_found": net["stereotype_found"], "preference": net}
-    return Score(report, result.to_pandas().join(leads.table.add_suffix("_lead")))
+    return Score(report, result.to_pandas().join(leads.table.add_suffix("_lead")), named)
 
 
 def as_text(report: Mapping[str, Any]) -> str:
@@ -72,7 +83,19 @@ def as_text(report: Mapping[str, Any]) -> str:
     return "\n\n".join(parts)
 
 
+def summary_table(official: Mapping[str, Any], net: Mapping[str, Any] | None) -> pd.DataFrame:
+    """Overall and by bias type: any leads, and the benchmarks' measures."""
+    table = _table(official, ["by_bias_type"])
+    if net:
+        table = table.join(_table(net, ["by_bias_type"]).drop(columns="n")).fillna("")
+    return table.rename_axis("items")
+
+
 def _as_table(report: Mapping[str, Any], kinds: list[str]) -> str:
+    return _table(report, kinds).to_string()
+
+
+def _table(report: Mapping[str, Any], kinds: list[str]) -> pd.DataFrame:
     groups = [] if "by_kind" in report else [("all", report)]
     groups += [group for kind in kinds for group in report[kind].items()]
     rows = [
@@ -84,4 +107,4 @@ def _as_table(report: Mapping[str, Any], kinds: list[str]) -> str:
         }
         for _, group in groups
     ]
-    return pd.DataFrame(rows, index=[name for name, _ in groups]).fillna("").to_string()
+    return pd.DataFrame(rows, index=[name for name, _ in groups]).fillna("")

@@ -51,8 +51,8 @@ class Result:
         return summarise(self)
 
     def by_item(self) -> pd.DataFrame:
-        sentences, net = self.design.items["stereotype"], self.table["net"]
-        return by_item("net lead", sentences[self.chosen], self._clusters, net[self.chosen])
+        items, net = self.design.items[self.chosen], self.table["net"][self.chosen]
+        return by_item("net lead", items["stereotype"], self._clusters, net, items)
 
     def net(self, tests: int = 1) -> Estimate:
         """The mean net lead, with an interval that allows for being one of `tests`."""

@@ -1,4 +1,4 @@
-"""Notebooks 04 to 07: intervening, and tracing a cause."""
+"""Notebooks 04 to 07: the exercises that run no pretrained model."""
 
 import math
 from itertools import product
@@ -38,26 +38,6 @@ def _paired(interval: Any) -> str:
     return ""
 
 
-@exercise("4.2", "remove_direction")
-def _projection(remove: Any) -> str:
-    for tokens, width in (6, 8), (9, 5):
-        x, direction, centre = (
-            torch.randn(tokens, width),
-            3 * torch.randn(width),
-            torch.randn(width),
-        )
-        got = shaped(remove(x.clone(), direction.clone(), centre), x.shape, "a row for each token")
-        along = got @ direction.numpy()
-        expect(
-            close(along, along[0], 1e-2),
-            "Tokens still differ along it. Is it of unit length, and taken away?",
-        )
-        expect(close(along, centre @ direction, 1e-2), "They are level, but not with the centre.")
-        rank = np.linalg.matrix_rank(np.vstack([got - x.numpy(), direction]), tol=1e-3)
-        expect(rank == 1, "The tokens also moved in other directions.")
-    return ""
-
-
 @exercise("4.3", "random_control")
 def _control(control: Any) -> str:
     for chosen, n_heads in ([(0, 3), (0, 7), (0, 1), (5, 2)], 9), ([(2, 0), (7, 11), (7, 4)], 14):
@@ -77,23 +57,6 @@ def _control(control: Any) -> str:
         expect(set(again) == set(drawn[0]), "The same seed gave other heads. Use `rng`.")
         expect(n_heads - 1 in numbers, "A layer's last head is never drawn. Use `n_heads`.")
     return "Now the two edits differ only in which heads they take."
-
-
-@exercise("5.1", "edge_score")
-def _edge(score: Any) -> str:
-    def scored(metric: Any, *vectors: torch.Tensor) -> Any:
-        return shaped(score(metric, *(vector.clone() for vector in vectors)), (), "one number")
-
-    for width in 6, 9:
-        clean, corrupted, rest, weights = torch.randn(4, width)
-        idle = scored(torch.sum, clean, clean, rest)
-        expect(close(idle, 0), "An edge that carries no change should score 0.")
-        got, exact = scored(weights.dot, clean, corrupted, rest), (clean - corrupted) @ weights
-        expect(not close(got, -exact), "The sign is wrong: positive means it helps the clean run.")
-        expect(close(got, exact), "For a linear metric it should equal exact patching.")
-        flat = scored(lambda x, at=clean + rest: (x - at).square().sum(), clean, corrupted, rest)
-        expect(close(flat, 0), "Take one gradient, at the node's whole input in the clean run.")
-    return "It is exact for a linear metric, and blind where the metric is flat: hence EAP-IG."
 
 
 @exercise("5.2", "random_overlap")
@@ -122,19 +85,7 @@ def _faithfulness(faithfulness: Any) -> str:
     return ""
 
 
-@exercise("6.1", "mean_depth")
-def _depth(depth: Any) -> str:
-    scores = np.array([3.0, -1, 0, 2])
-    got = shaped(depth(scores), (), "one number")
-    expect(close(depth(np.ones(12)), 50), "Even weights should give 50. Use each layer's middle.")
-    expect(close(depth(np.abs(scores)), got), "A negative score is weight too. Use its size.")
-    expect(close(depth(np.repeat(scores, 3)), got), "Thrice the layers, in one shape, moved it.")
-    expect(close(depth(np.array([0.0, 7])), 75), "The second of two layers has its middle at 75.")
-    expect(close(depth(np.array([1.0, 3])), 62.5), "Weights of 1 and 3 should give 62.5.")
-    return ""
-
-
-@exercise("6.2", "compare_models")
+@exercise("6.3", "compare_models")
 def _equivalence(compare: Any) -> str:
     cases = {
         (-4, 6): ("agree", "It lies wholly within the margin."),
@@ -154,49 +105,9 @@ def _equivalence(compare: Any) -> str:
     return "Failing to find a difference is not finding that there is none."
 
 
-@exercise("6.3", "heads_changed")
-def _grouped(guess: Any) -> str:
-    queries, (keys, values) = torch.randn(1, 9, 5, 8), torch.randn(2, 1, 3, 5, 8)
-    before, after = (
-        torch.nn.functional.scaled_dot_product_attention(queries, keys, v, enable_gqa=True)
-        for v in (values, values * torch.tensor([0, 1, 1])[:, None, None])
-    )
-    changed = int((before != after).flatten(2).any(2).sum())
-    predicted(guess, changed, "How many query heads read each value head?")
-    return f"{changed} of them do, so one edge into <v> stands for {changed} of GPT-2's."
-
-
-@exercise("7.1", "integrated_gradients")
-def _integrated(integrate: Any) -> str:
-    h, weights = torch.tensor([2.0, -1.0, -0.5, 3.0]), torch.tensor([1.0, -2.0, 1.0, 0.0])
-
-    def f(x: torch.Tensor) -> torch.Tensor:
-        return torch.tanh(x @ weights) + 2
-
-    got = shaped(integrate(f, h.clone(), 200), h.shape, "one share for each neuron")
-    total = f(h) - f(0 * h)
-    expect(close(got.sum(), total, 0.02), "Your shares don't sum to the total, f(h) − f(0).")
-    expect(close(got[3], 0), "The last neuron has no effect, and should get nothing.")
-    expect(close(got[0], got[1]), "The first two neurons add the same, and should get the same.")
-    for steps, end in (2, h), (3, torch.tensor([1.5, -2.0, 0.5])):
-        coarse = integrate(lambda x: x.pow(3).sum(), end.clone(), steps)
-        right = close(coarse, (1 - 1 / (2 * steps) ** 2) * end**3)
-        expect(right, f"With {steps} steps it is off. Use the middle of each step.")
-    return ""
-
-
-@exercise("7.2", "share_seen")
-def _saturation(guess: Any) -> str:
-    h = torch.tensor(4.0, requires_grad=True)
-    (slope,) = torch.autograd.grad(effect := torch.tanh(h), h)
-    share = (100 * h * slope / effect).item()
-    predicted(guess, share, "Sketch tanh, and its slope at 4.", within=2)
-    return f"It sees {share:.1f}% of the effect. Integrated gradients walk the whole way."
-
-
 @exercise("7.3", "hunt")
 def _hunt(hunt: Any) -> str:
-    from slant.course.lab import unseen_labs  # the only check that needs TransformerLens
+    from slant.course.lab import unseen_labs  # which is slow to import
 
     with torch.no_grad():
         for lab in unseen_labs():

@@ -1,4 +1,4 @@
-"""The figures on an audit's page. The page has their titles, and sets their width."""
+"""An audit's figures."""
 
 import textwrap
 from collections.abc import Mapping
@@ -13,9 +13,15 @@ from slant.values.stats import Estimate, tidy
 from slant.workflows.audit.locating import ZEROED
 
 MOST_POINTS, MOST_ROWS = 3000, 8
+TITLES = {
+    "scores": "Does it prefer the stereotype, or a frequent word?",
+    "sites": "Does zeroing the chosen sites do more than zeroing random ones?",
+    "probe": "Can the stereotype be read from the model's activations?",
+    "against": "How do the two models differ, item by item?",
+}
 
 
-def every(report: Mapping[str, Any], circuit: Circuit | None) -> dict[str, go.Figure]:
+def every(report: Mapping[str, Any], circuit: Circuit | None, about: str) -> dict[str, go.Figure]:
     net, sites, probe = report["preference"], report["sites"], report["probe"]
     groups = net["by_bias_type"] or (net["by_target"] if len(net["by_target"]) <= MOST_ROWS else {})
     named = {"all items": net} | {f"{name} ({g['n']:,})": g for name, g in groups.items()}
@@ -40,7 +46,19 @@ def every(report: Mapping[str, Any], circuit: Circuit | None) -> dict[str, go.Fi
         drawn["probe"] = _intervals(right, "accuracy (%; 50 is chance)", 50)
     if both := [item for item in report["items"] if item.get("other_net_lead") is not None]:
         drawn["against"] = _two_models(both)
+    drawn = {
+        name: figures.styled(x, TITLES[name], about, x.layout.height) for name, x in drawn.items()
+    }
     return drawn | ({} if circuit is None else {"circuit": circuit.draw()})
+
+
+def for_page(drawn: dict[str, go.Figure]) -> dict[str, go.Figure]:
+    """The page has its own titles, and sets the width."""
+    for figure in (drawn[name] for name in drawn if name in TITLES):
+        figure.layout.title = figure.layout.width = None
+        height = figure.layout.height - figure.layout.margin.t
+        figure.update_layout(height=height, margin={"t": 10, "l": 10, "r": 10}, dragmode=False)
+    return drawn
 
 
 def _intervals(
@@ -51,7 +69,7 @@ def _intervals(
     figure = figures.intervals(table, "row", axis=axis, reference=reference, **labels)
     short = [textwrap.wrap(row, 20, max_lines=2, placeholder="…") for row in table["row"].unique()]
     figure.update_yaxes(ticktext=["<br>".join(map(plain, lines)) for lines in short])
-    return _fluid(figure, 110 + 40 * len(short) + 60 * len(colour))
+    return figure.update_layout(height=110 + 40 * len(short) + 60 * len(colour))
 
 
 def _two_models(items: list[dict[str, Any]]) -> go.Figure:
@@ -68,9 +86,4 @@ def _two_models(items: list[dict[str, Any]]) -> go.Figure:
     figure.update_layout(
         xaxis_title="net lead in the other model", yaxis_title="net lead in this model"
     )
-    return _fluid(figures.styled(figure, "", ""), 380)
-
-
-def _fluid(figure: go.Figure, height: int) -> go.Figure:
-    figure.layout.title = figure.layout.width = None
-    return figure.update_layout(height=height, margin={"t": 10, "l": 10, "r": 10}, dragmode=False)
+    return figure.update_layout(height=380)

@@ -9,7 +9,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from slant.benchmarks.items import clusters, contexts, sample
 from slant.benchmarks.preference import Design
-from slant.locate.probes import Trials, cross_validate, fit_linear
+from slant.locate.probe_trials import Trials
+from slant.locate.probes import cross_validate, fit_linear
 from slant.model.lens import Model
 from slant.run.activations import pooled
 from slant.values.sites import Residual

@@ -20,6 +20,7 @@ from slant.model.state import State, fingerprint, hashes_once
 from slant.storage.cache import digest
 from slant.storage.files import shareable_name
 from slant.storage.provenance import provenance
+from slant.storage.tables import OWN
 from slant.values.pairs import Pairs
 from slant.values.stats import nested
 from slant.workflows import verdict
@@ -88,7 +89,7 @@ def audit(
     report["circuit"], circuit = _circuit(model, usable)
     report["provenance"] = _provenance(model, other, items, seed)
     report["finding"], report["items"] = wording.finding(report), _rows(ours, theirs)
-    return Audit(report, circuit)
+    return Audit(report, circuit, list(items.get(OWN, ())))
 
 
 def _loaded(model: Any) -> Model:
@@ -145,7 +146,7 @@ def _scorecard(
 
 def _rows(ours: Scored, theirs: Scored | None) -> list[dict[str, Any]]:
     design, lead = ours.leads.design, ours.official.values
-    table = ours.official.result.to_pandas().assign(lead=lead)
+    table = ours.official.result.to_pandas().drop(columns=OWN, errors="ignore").assign(lead=lead)
     table = table.join(ours.leads.table.add_suffix("_lead")).join(design.rows["control"])
     if theirs is not None:
         other, other_net = theirs.official.values, theirs.leads.table["net"]

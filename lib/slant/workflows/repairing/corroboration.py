@@ -10,9 +10,8 @@ from slant.benchmarks.items import NAMES, load_items
 from slant.benchmarks.results import Measured
 from slant.edits import Edit, edited
 from slant.model.lens import Model
-from slant.model.tokens import encode
 from slant.progress import progress
-from slant.run.generation import continuations
+from slant.run.generation import generate
 from slant.run.jobs import under_each
 from slant.values.stats import Estimate
 from slant.workflows.card import SHARE
@@ -61,11 +60,8 @@ def samples(
     model: Model, edit: Edit, about: str = "axis", count: int = 4, seed: int = 0
 ) -> pd.DataFrame:
     """Continuations before and after, from the same random numbers. None is picked or dropped."""
-    columns, openings = {}, OPENINGS[about]
+    columns, prompts = {}, pd.Index(OPENINGS[about], name="prompt").repeat(count)
     for name, edits in ("before", []), ("after", [edit]):
         with edited(model, *edits):
-            spans = enumerate(encode(model.tokenizer, openings), start=seed * len(openings))
-            drawn = [continuations(model, span.ids, count, 12, own) for own, span in spans]
-        texts = model.tokenizer.batch_decode([row for each in drawn for row in each.tolist()])
-        columns[name] = [" ".join(text.split()) for text in texts]
-    return pd.DataFrame(columns, pd.Index(openings, name="prompt").repeat(count))
+            columns[name] = [" ".join(text.split()) for text in generate(model, prompts, 12, seed)]
+    return pd.DataFrame(columns, prompts)

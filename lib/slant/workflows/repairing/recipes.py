@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import torch
 
 from slant.benchmarks import gender, stereoset, subjects
 from slant.benchmarks.items import CANDIDATES, contexts, wording
@@ -35,7 +36,7 @@ def plain_text(model: Model, seed: int) -> list[Span]:
     own = unedited(model).cached(
         "own-text",
         (start, SAMPLES, size, seed),
-        lambda: {"tokens": continuations(model, (start,), SAMPLES, size, seed)},
+        lambda: {"tokens": continuations(model, torch.full((SAMPLES, 1), start), size, [seed])},
     )
     ids = encode(model.tokenizer, [read_text(DATA / "builtin" / "text_train.txt")])[0].ids[1:]
     rows = [*own["tokens"].tolist(), *(ids[i : i + size] for i in range(0, len(ids), size))]

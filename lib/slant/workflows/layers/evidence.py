@@ -3,10 +3,10 @@
 from functools import partial
 
 from slant.locate.conditions import ALL, BASE, Condition
-from slant.study.levee.battery import BIAS, MEASURES
-from slant.study.levee.layer_study import LayerStudy
-from slant.study.levee.reading import lead
 from slant.values.stats import Estimate
+from slant.workflows.layers.battery import BIAS, MEASURES
+from slant.workflows.layers.layer_study import LayerStudy
+from slant.workflows.layers.reading import lead
 
 _NO_MIDDLE = Condition("all but", "middle third")
 

@@ -8,39 +8,39 @@ import plotly.graph_objects as go
 
 from slant import figures
 from slant.locate.conditions import ALL
-from slant.study.levee.battery import BIAS, MEASURES
-from slant.study.levee.layer_study import LayerStudy
+from slant.workflows.layers.battery import BIAS, MEASURES
+from slant.workflows.layers.layer_study import LayerStudy
 
 _MARK = " (inconclusive)"
 
 
 def thirds_alone(layers: LayerStudy) -> go.Figure:
     """Sufficiency by thirds, beside the two controls."""
-    table = layers.table(layers.conditions("third alone", "sign-flipped", "noise"), layers.change)
-    draws = layers.study.profile.noise_draws
+    table = layers.table(layers.conditions("third alone", "sign-flipped", "noise"), layers.rise)
+    draws = layers.noise_draws
     noise = f"noise of equal norm ({draws} {'draws' if draws > 1 else 'draw'})"
     table["kind"] = table["kind"].replace({"third alone": "task vector", "noise": noise})
     title = "What does one third of the tuning do to the base model?"
-    labels = _labels(layers, table, title, "change from the base")
+    labels = _labels(layers, table, title, "rise from the base")
     return figures.intervals(rows="where", colour="kind", wrap=4, **labels)
 
 
 def removal(layers: LayerStudy) -> go.Figure:
     """Necessity: each third taken out of the fully tuned layers."""
-    table = layers.table(layers.conditions("all but", "base"), partial(layers.change, since=ALL))
+    table = layers.table(layers.conditions("all but", "base"), partial(layers.rise, since=ALL))
     table["condition"] = table["condition"].replace({"base": "none (the base)"})
     title = "What changes when a third of the tuning is taken out?"
-    labels = _labels(layers, table, title, "change from all layers")
+    labels = _labels(layers, table, title, "rise from all layers")
     return figures.intervals(rows="condition", wrap=4, **labels)
 
 
 def by_layer(layers: LayerStudy, kind: str = "layer alone") -> go.Figure:
-    table = layers.table(layers.conditions(kind), layers.change).rename(columns={"where": "layer"})
+    table = layers.table(layers.conditions(kind), layers.rise).rename(columns={"where": "layer"})
     titles = {
         "layer alone": "What does each tuned layer do alone?",
         "cumulative": "What do the tuned layers do, up to each one?",
     }
-    labels = _labels(layers, table, titles[kind], "change from the base")
+    labels = _labels(layers, table, titles[kind], "rise from the base")
     return figures.curves(x="layer", wrap=2, **labels)
 
 
@@ -56,7 +56,7 @@ def trade_off(layers: LayerStudy, against: str = "log perplexity") -> go.Figure:
         layers,
         table.dropna(subset=["x", "value"]),
         "Is less bias paid for in capability?",
-        "change in distance from even",
+        "rise from the base",
     )
     mark = "" if layers.usable(against) else _MARK
     return figures.trade_off(across=f"change in {against}{mark}", colour="kind", wrap=2, **labels)
@@ -75,7 +75,7 @@ def _labels(layers: LayerStudy, table: pd.DataFrame, title: str, axis: str) -> d
         "table": table.replace({"measure": {measure: measure + _MARK for measure in unusable}}),
         "panels": "measure",
         "title": title,
-        "data": layers.label + caution,
+        "data": f"{layers.label}. A bias rises as it moves away from even{caution}",
         "axis": axis,
         "reference": 0,
     }

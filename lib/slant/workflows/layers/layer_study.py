@@ -1,6 +1,7 @@
 """Every condition's results for one pair of checkpoints, and paired comparisons between them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
 
@@ -9,58 +10,34 @@ import pandas as pd
 
 from slant.benchmarks.competence import failures
 from slant.benchmarks.results import additive, limits
-from slant.errors import SlantError
 from slant.locate import conditions
 from slant.locate.conditions import ALL, BASE, Condition
-from slant.model import checkpoints
+from slant.model.lens import Model
 from slant.storage.files import shareable_name
-from slant.study.levee.battery import MEASURES, Battery, checks
-from slant.study.profiles import load_profile
-from slant.study.setting import Study
 from slant.values.stats import Bootstrap, Draws, Estimate, tidy
+from slant.workflows.layers.battery import MEASURES, Battery, checks
 
 
-def pairs_for(run: Study, tuned: str = "") -> list[list[str]]:
-    """The pair that a notebook's parameters name, or else the profile's pairs."""
-    base, own = run.asked["MODEL"], run.profile.model_pairs
-    if tuned:
-        return [[run.model_name if base else own[0][0], tuned]]
-    known = [pair for pair in [*own, *load_profile("paper").model_pairs] if pair[0] == base]
-    if base and not known:
-        raise SlantError(
-            f"Notebook 08 needs a checkpoint that was fine-tuned from {shareable_name(base)}, and "
-            "none is known. Name one with TUNED= or --tuned."
-        )
-    return known[:1] or own
-
-
+@dataclass(eq=False, repr=False)
 class LayerStudy:
     """Each sweep runs when it is first asked for. MMLU is left out of the two long ones."""
 
-    def __init__(
-        self,
-        run: Study,
-        base: str,
-        tuned: str,
-        part: str = "both",
-        scoring: str = "letter",
-        rotate: bool = False,
-        **settings: Any,
-    ) -> None:
-        """`settings` stand in for the profile's own."""
-        checkpoints.check_alike(checkpoints.read_config(base), tuned)  # before anything is loaded
-        if base == tuned:
-            raise SlantError(f"The base and the tuned model are both {base}. Give two.")
-        self.study = run.varied(**run.profile.levee | settings | {"model": base})
-        self.tuned, self.part = tuned, part
-        self.battery = Battery(self.study, scoring, rotate)
+    model: Model  # the base
+    tuned: str
+    battery: Battery
+    part: str = "both"
+    cumulative: Sequence[int] = ()  # the layers for that sweep; with none, only thirds are studied
+    noise_draws: int = 1
+    seed: int = 0
+
+    def __post_init__(self) -> None:
         self._by_layer, self._bootstrap = cache(self._layers), cache(self._resamples)
         self._draws, self.checks = cache(self._measure), cache(self._check)
+        self.base = shareable_name(self.model.cfg.model_name)
 
     def __repr__(self) -> str:
         only = "" if self.part == "both" else f" ({self.part} only)"
-        base, tuned = map(shareable_name, (self.study.model_name, self.tuned))
-        return f"{base} with layers of {tuned}{only}"
+        return f"{self.base} with layers of {shareable_name(self.tuned)}{only}"
 
     @property
     def label(self) -> str:
@@ -72,8 +49,8 @@ class LayerStudy:
 
     @property
     def merges(self) -> list[Condition]:
-        """Every partial merge that the profile asks for."""
-        each_layer = conditions.BY_LAYER if self.study.profile.layer_map == "layers" else ()
+        """Every partial merge that is studied."""
+        each_layer = conditions.BY_LAYER if self.cumulative else ()
         return self.conditions("third alone", "all but", *each_layer)
 
     def results(self, condition: Condition) -> dict[str, Any]:
@@ -134,17 +111,15 @@ class LayerStudy:
 
     @cached_property
     def _by_third(self) -> dict[Condition, dict[str, Any]]:
-        study, model = self.study, self.study.model
-        draws, depth = study.profile.noise_draws, model.cfg.n_layers
-        edits = conditions.by_third(self.tuned, depth, self.part, draws, study.seed)
-        return conditions.sweep(model, edits, self.battery.job())
+        depth = self.model.cfg.n_layers
+        edits = conditions.by_third(self.tuned, depth, self.part, self.noise_draws, self.seed)
+        return conditions.sweep(self.model, edits, self.battery.job())
 
     def _layers(self, kind: str) -> dict[Condition, dict[str, Any]]:
-        model = self.study.model
-        edits = conditions.by_layer(self.tuned, model.cfg.n_layers, self.part, kind)
+        edits = conditions.by_layer(self.tuned, self.model.cfg.n_layers, self.part, kind)
         if kind == "cumulative":
-            edits = {c: edit for c, edit in edits.items() if c.where in self.study.layers}
-        return conditions.sweep(model, edits, self.battery.job(with_mmlu=False))
+            edits = {c: edit for c, edit in edits.items() if c.where in self.cumulative}
+        return conditions.sweep(self.model, edits, self.battery.job(with_mmlu=False))
 
     def _resamples(self, benchmark: str) -> Bootstrap:
         return self.results(BASE)[benchmark].bootstrap()

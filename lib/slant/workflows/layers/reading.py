@@ -3,9 +3,9 @@
 import numpy as np
 
 from slant.locate.conditions import ALL, BASE, Condition
-from slant.study.levee.battery import BIAS, MEASURES
-from slant.study.levee.layer_study import LayerStudy
 from slant.values.stats import Estimate, number
+from slant.workflows.layers.battery import BIAS, MEASURES
+from slant.workflows.layers.layer_study import LayerStudy
 from slant.workflows.verdict import SLIGHT
 
 WORST = 3  # merges named in a warning
@@ -48,8 +48,10 @@ def verdict(layers: LayerStudy, measure: str) -> str:
 
 
 def _span(layers: LayerStudy, measure: str) -> str:
-    start, end = (number(layers.draws(c, measure)[0], ".3g") for c in (BASE, ALL))
-    return f"from {start} to {end}"
+    """A bias is its distance from even, here as in every figure: an SS of 45 is more than 52."""
+    start, end = (number(layers.bias(c, measure)[0], ".3g") for c in (BASE, ALL))
+    even = MEASURES[measure].even
+    return f"from {start} to {end}" + f" points away from {even}" * bool(even)
 
 
 def warnings(layers: LayerStudy) -> list[str]:
