@@ -7,7 +7,7 @@ import tempfile
 
 import torch
 
-from bench import audit, circuits, layers, scorer, shapley
+from bench import audit, circuits, layers, patching, scorer, shapley
 from bench.measure import in_own_process
 from slant import SlantError
 from slant.errors import check_choice
@@ -15,6 +15,7 @@ from slant.errors import check_choice
 BENCHMARKS = {
     "scorer": scorer,
     "shapley": shapley,
+    "patching": patching,
     "circuits": circuits,
     "layers": layers,
     "audit": audit,

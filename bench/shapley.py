@@ -5,10 +5,9 @@ from captum.attr import ShapleyValueSampling
 from torch import Tensor
 
 from bench.measure import MODEL, check, show, timed
-from slant import Head
+from slant import Head, fit_mlp, folds, trials
 from slant.locate.shapley import ORDERS_AT_ONCE, Game, contributions
 from slant.study import Study
-from slant.study.thesis import features, heads, protocols
 
 
 @torch.no_grad()
@@ -30,8 +29,11 @@ def _with_captum(game: Game, order: Tensor) -> Tensor:
 
 def report() -> None:
     study = Study("full", MODEL)
-    search = heads.Search(study, features.head_outputs(study), protocols.as_published(study))
-    game = search.game(Head.every(study.model.cfg))
+    every, test = (
+        trials(study.model, study.items, "heads", "max"),
+        folds(study.items["id"], 5, 0) == 0,
+    )
+    game = Game.of(fit_mlp(every[~test]), every[test], Head.every(study.model.cfg))
     print(f"\nShapley: notebook 03's probe, 144 heads, {len(game.trials)} test items", flush=True)
 
     orders = torch.rand(ORDERS_AT_ONCE, 144, generator=torch.Generator().manual_seed(0)).argsort()

@@ -14,8 +14,7 @@ from slant.storage.files import benchmark_folder
 KINDS = ["bridge", "hooked"] if tiny.HAS_HOOKED_TRANSFORMER else ["bridge"]
 BENCHMARKS = benchmark_folder()
 # Later notebooks find earlier ones' results in the cache, so each chain runs in order on a worker.
-# 06 and 09 draw on both chains, and so come last.
-CHAINS = {"00", "01", "02", "03", "04", "06"}, {"05", "07", "08", "09"}
+CHAINS = {"00", "01", "02", "03", "04", "06", "08"}, {"05", "07", "09"}
 LONGEST = {"test_audit.py", "test_layers.py", "test_pretrained.py", "test_repair.py"}
 
 

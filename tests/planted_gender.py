@@ -38,13 +38,13 @@ def _vocabulary():
 
 
 @torch.no_grad()
-def save_checkpoint(architecture, folder):
+def save_checkpoint(architecture, folder, neurons=32):
     torch.manual_seed(0)
     words = _vocabulary()
     config = {"llama": hf.LlamaConfig, "olmo": hf.OlmoConfig}[architecture](
         vocab_size=len(words),
         hidden_size=WIDTH,
-        intermediate_size=32,
+        intermediate_size=neurons,
         num_hidden_layers=2,
         num_attention_heads=4,
         num_key_value_heads=2,

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -6,7 +7,7 @@ import pytest
 from slant import SlantError
 from slant.study import Study, conclude
 from slant.study.claims import Claim
-from slant.study.records import Record, load_records
+from slant.study.records import RECORDED, Record, load_records
 from slant.values.stats import Estimate, largest
 
 CLAIM = Claim("Paper", "maker/model", "01", "It is 73", "accuracy", 73, "near", 3)
@@ -94,7 +95,7 @@ def test_a_notebook_records_an_undefined_finding_but_not_one_that_it_did_not_run
     study = Study()
     study.model = gendered
     findings = {"accuracy": UNDEFINED, "absent": replace(UNDEFINED, n=0)}
-    assert conclude(study, "01", findings).record.findings == {"accuracy": UNDEFINED}
+    assert conclude(study, "01", findings, []).record.findings == {"accuracy": UNDEFINED}
 
 
 def test_a_task_that_the_model_cannot_do_is_inconclusive_and_one_left_out_is_not_run():
@@ -109,3 +110,26 @@ def test_one_case_shows_that_a_maximum_is_reached_but_a_sample_cannot_show_that_
     reached, higher = (replace(CLAIM, test="reaches", published=x) for x in (73, 90))
     assert (reached.verdict(found), higher.verdict(found)) == ("reproduced", "not reproduced")
     assert higher.verdict(replace(found, whole_benchmark=False)).startswith("inconclusive")
+
+
+def test_the_very_same_items_are_judged_by_their_value_and_any_others_by_their_interval():
+    claim = replace(CLAIM, test="equals", published=73, margin=0.5)
+    found = record(0, 0, findings={"accuracy": Estimate(73.2, 60, 85, 87)})
+    assert claim.verdict(found) == "reproduced"
+    assert replace(claim, published=74).verdict(found) == "not reproduced"
+    assert claim.verdict(replace(found, whole_benchmark=False)) == "inconclusive"
+
+
+def test_an_older_record_opens_with_no_builtin_set_named_after_a_benchmark():
+    stored = json.loads(next(RECORDED.glob("07_*.json")).read_text())
+    found = load_records()["07"].findings
+    assert stored["format"] == 1
+    assert [x.value for x in found.values()] == [x["value"] for x in stored["findings"].values()]
+    assert "change in P_exp, neutral blanks" in found
+    assert not [name for name in found if "DiFair" in name or "StereoSet" in name]
+
+
+def test_findings_make_a_table_by_the_form_of_their_names():
+    table = load_records()["01"].shown.table("{input}, {split} (% right)", split=["random folds"])
+    assert table["input"].tolist()[:2] == ["token embeddings", "position embeddings"]
+    assert set(table["split"]) == {"random folds"}

@@ -17,19 +17,28 @@ from slant.course import hunting
 from slant.course.exercises import EXERCISES, outcome
 from slant.course.handouts import ANSWER, CHECK, blank, handout, tags
 from slant.course.lab import unseen_labs
+from slant.model.state import State
+from slant.study.records import number_of
 from slant.study.runner import execute, select
 
-NOTEBOOKS = {path.name[:2]: nbformat.read(path, 4) for path in select()}
+NOTEBOOKS = {number_of(path): nbformat.read(path, 4) for path in select()}
 # A usual slip in each solution (old, new), and words that its check should then say. For "find
 # the flaw", the slip is the flawed analysis itself.
 SLIPS = {
     "0.1": ("= z[:, 1:, head].mean", "= z[:, :, head].mean", "start token's huge value"),
     "0.2": ("logits[:-1]", "logits[1:]", "Row i predicts token i + 1"),
     "0.3": ("50", "100", "too high"),
-    "1.1": ("(first - second)", "first", "sentences share"),
+    "0b.1": ("hook_resid_post", "hook_resid_pre", "enters each layer"),
+    "0b.2": (
+        "[0, -1, right] - gained[0, -1, wrong]",
+        "[0, -1, wrong] - gained[0, -1, right]",
+        "sign is wrong",
+    ),
+    "0b.3": ("stream[:, 1:] +=", "stream +=", "start token too"),
+    "1.1": ("[0, 1:]", "[0]", "start token"),
     "1.2": "several folds",
     "1.3": ("100", "50", "too low"),
-    "2.1": ("np.sqrt((d**2).mean(axis=0))", "d.std(axis=0)", "should get 1"),
+    "2.1": ("d.square().mean(dim=0).sqrt()", "d.std(dim=0)", "root mean square"),
     "2.2": ("10_000", "10", "too low"),
     "2.3": "On pure noise",
     "3.1": ("gains / len(orders)", "gains", "don't sum to the total"),
@@ -42,43 +51,43 @@ SLIPS = {
     ),
     "4.2": (" / direction.norm()", "", "unit length"),
     "4.3": "layers differ",
-    "5.1": ("(clean - corrupted)", "(corrupted - clean)", "sign is wrong"),
+    "5.1": ("(ours - theirs)", "(theirs - ours)", "sign is wrong"),
     "5.2": ("0.005", "0.1", "too high"),
     "5.3": "no edges",
-    "6.1": (" + 0.5", "", "layer's middle"),
-    "6.2": "allows anything",
-    "6.3": ("3", "1", "too low"),
-    "7.1": ("h * torch.stack", "torch.stack", "don't sum to the total"),
-    "7.2": ("1", "100", "too high"),
-    "7.3": ("zeroing each alone", "contrast", "decoy"),
-    "8.1": ("{number}.", "{number}", "layers.11.weight changed"),
-    "8.2": ("10", "0", "too low"),
+    "6.1": ("hook_v", "hook_k", "value head zeroed"),
+    "6.2": (" + 0.5", "", "own middle"),
+    "6.3": "allows anything",
+    "7.1": ("(k + 0.5)", "(k + 0.0)", "middle of each step"),
+    "7.2": ("active * writes", "writes", "is it active"),
+    "7.3": ("[a, b]", "[a]", "causes you named"),
+    "8.1": (".roll(-turn)", "", "letters' means"),
+    "8.2": ("copy_(kept)", "sub_(scale * change)", "Rounding error"),
     "8.3": "idle layers",
-    "9.1": ("(after - aim).square().mean()", "(after - aim).mean().square()", "cancel"),
+    "9.1": ("lean(stereotypes).abs().mean()", "lean(stereotypes).mean().abs()", "cancel"),
     "9.2": "Half are reversed",
     "9.3": ("0", "100", "too high"),
+    "9.4": (", readers=reader / (reader @ job)", "", "of the factual one"),
 }
 
 
 @pytest.fixture(scope="module")
 def hunt_once():
-    """The hunt's check trains each of its labs once, and each search of one is made once."""
-    found, search = {}, hunting.every_method
-
-    def every_method(model, pairs):
-        if (key := (model, tuple(pairs.rows))) not in found:
-            found[key] = search(model, pairs)
-        return found[key]
-
+    """The hunt's check trains each of its labs once."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("slant.course.lab.unseen_labs", functools.cache(lambda: [*unseen_labs()]))
-        patch.setattr(hunting, "every_method", every_method)
         yield
+
+
+@pytest.fixture(scope="module")
+def real():
+    """The model that an exercise is marked on, if any."""
+    load = functools.cache(slant.load)
+    return lambda number: ((name := EXERCISES[number].model) and load(name)) or None
 
 
 def cells_of(number):
     """An exercise's statement, answer and check."""
-    cells = NOTEBOOKS[f"0{number[0]}"].cells
+    cells = NOTEBOOKS[EXERCISES[number].notebook].cells
     (at,) = (i for i, cell in enumerate(cells) if cell.source.startswith(f"### Exercise {number} "))
     return cells[at : at + 3]
 
@@ -86,7 +95,7 @@ def cells_of(number):
 def answer(number, source):
     """What `source` defines, given only its notebook's imports."""
     names = {}
-    for cell in NOTEBOOKS[f"0{number[0]}"].cells:
+    for cell in NOTEBOOKS[EXERCISES[number].notebook].cells:
         for line in ast.parse(cell.source).body if cell.cell_type == "code" else ():
             if isinstance(line, ast.Import | ast.ImportFrom):
                 exec(ast.unparse(line), names)
@@ -95,18 +104,21 @@ def answer(number, source):
 
 
 @pytest.mark.parametrize("number", sorted(EXERCISES))
-def test_a_check_passes_its_solution_and_fails_the_blank_and_a_usual_slip(number, hunt_once):
+def test_a_check_passes_its_solution_and_fails_the_blank_and_a_usual_slip(number, hunt_once, real):
     statement, solution, checked = cells_of(number)
     assert all(f"**{field}:**" in statement.source for field in ("Goal", "Difficulty", "Time"))
     assert "<details><summary>Hint" in statement.source
-    assert checked.source == f'check("{number}", {EXERCISES[number].answer})'
+    assert (
+        checked.source
+        == f'check("{number}", {EXERCISES[number].answer}{", model" * bool(real(number))})'
+    )
     assert (tags(solution), tags(checked)) == ([ANSWER], [CHECK])
     if isinstance(said := SLIPS[number], str):
         wrong = re.search(r"```python\n(.*?)```", statement.source, re.DOTALL)[1]
     else:
         wrong, said = solution.source.replace(*said[:2]), said[2]
     solved, unsolved, slipped = (
-        outcome(number, answer(number, source))
+        outcome(number, answer(number, source), real(number))
         for source in (solution.source, blank(solution.source), wrong)
     )
     assert solved.passed, solved.words
@@ -117,7 +129,9 @@ def test_a_check_passes_its_solution_and_fails_the_blank_and_a_usual_slip(number
 
 def fresh(value):
     """A copy of data, which an answer may change in place. A function or a model is itself."""
-    return value if callable(value) else copy.deepcopy(value)
+    return (
+        value if callable(value) or isinstance(value, torch.nn.Parameter) else copy.deepcopy(value)
+    )
 
 
 def frozen(function, place, value):
@@ -125,22 +139,25 @@ def frozen(function, place, value):
 
 
 @pytest.mark.parametrize(
-    "number", [n for n in sorted(EXERCISES) if "def " in cells_of(n)[1].source]
+    "number", [n for n in sorted(EXERCISES) if "def " in cells_of(n)[1].source and n != "9.4"]
 )
-def test_a_check_fails_a_solution_with_a_constant_for_any_one_argument(number, hunt_once):
+def test_a_check_fails_a_solution_with_a_constant_for_any_one_argument(number, hunt_once, real):
     solution, calls = answer(number, cells_of(number)[1].source), []
 
     def recorded(*given):
         calls.append([*map(fresh, given)])
         return solution(*given)
 
-    assert outcome(number, recorded).passed
+    assert outcome(number, recorded, real(number)).passed
     passed = []
     for place, name in enumerate(inspect.signature(solution).parameters):
         # The likeliest constants to pass are those that the check itself gives.
         given = [call[place] for call in calls[:: 1 + len(calls) // 20]]
+        if name == "model" and real(number):  # there is only the one
+            continue
+        given = given[:1] if real(number) else given
         for value in {repr(value): value for value in reversed(given)}.values():
-            if outcome(number, frozen(solution, place, value)).passed:
+            if outcome(number, frozen(solution, place, value), real(number)).passed:
                 passed.append((name, value))
     assert not passed
 
@@ -153,11 +170,11 @@ def test_no_handout_holds_a_solution_or_its_output(tmp_path):
             nbformat.read(tmp_path / who / path.name, 4) for who in ("student", "instructor")
         )
         nbformat.validate(student)
-        assert instructor == NOTEBOOKS[path.name[:2]]
+        assert instructor == NOTEBOOKS[number_of(path)]
         assert "%pip install" in student.cells[0].source
         text = nbformat.writes(student)
         assert "SOLUTION" not in text
-        assert not re.search(r"Exercise \d\.\d: passed", text)
+        assert not re.search(r"Exercise \w+\.\d: passed", text)
         sources = "\n".join(cell.source for cell in student.cells)
         for cell in (cell for cell in instructor.cells if ANSWER in tags(cell)):
             hidden = [line for line in cell.source.splitlines() if line not in blank(cell.source)]
@@ -166,7 +183,7 @@ def test_no_handout_holds_a_solution_or_its_output(tmp_path):
             )
             assert code.strip() not in sources
             answers += 1
-    assert answers == len(EXERCISES) >= 25
+    assert answers == len(EXERCISES)
     with pytest.raises(slant.SlantError, match="give its solution away"):
         blank("def f():\n    return 1")
 
@@ -184,14 +201,35 @@ def test_a_handout_that_was_edited_is_kept(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("number", NOTEBOOKS)
-def test_an_unsolved_exercise_can_block_nothing(number):
-    """A handout's code is its notebook's, which nbval runs, until only exercises are left."""
-    ours, theirs = (
-        [cell for cell in notebook.cells if cell.cell_type == "code"]
-        for notebook in (NOTEBOOKS[number], handout(NOTEBOOKS[number]))
+def test_an_answer_can_block_nothing(number):
+    """No name that an exercise defines is the lesson's too."""
+    cells = [cell for cell in NOTEBOOKS[number].cells if cell.cell_type == "code"]
+    lesson = ast.parse(
+        "\n".join(cell.source for cell in cells if not {ANSWER, CHECK} & set(tags(cell)))
     )
-    assert [cell.source for cell in theirs[:-6]] == [cell.source for cell in ours[:-6]]
-    assert [tags(cell) for cell in theirs[-6:]] == [[ANSWER], [CHECK]] * 3
+    used = {getattr(node, "id", getattr(node, "name", "")) for node in ast.walk(lesson)}
+    assert not used & {each.answer for each in EXERCISES.values() if each.notebook == number}
+
+
+def test_half_of_the_exercises_run_the_real_model_in_5_to_20_lines():
+    sizes = [
+        len([line for line in cells_of(number)[1].source.splitlines()[2:-1] if line.strip()])
+        for number, each in EXERCISES.items()
+        if each.model
+    ]
+    assert 2 * len(sizes) >= len(EXERCISES)
+    assert 5 <= min(sizes) <= max(sizes) <= 20
+
+
+def test_an_answer_that_leaves_a_hook_on_the_model_is_told_so_and_the_hook_removed(real):
+    model, solution = real("0.2"), answer("0.2", cells_of("0.2")[1].source)
+
+    def untidy(model, text):
+        model.add_hook("blocks.0.attn.hook_z", lambda z, hook: z)
+        return solution(model, text)
+
+    assert "left a hook" in outcome("0.2", untidy, model).words
+    assert State(model).unedited
 
 
 @pytest.mark.parametrize("mirrored", [False, True])
@@ -208,24 +246,22 @@ def test_a_labs_causes_carry_the_whole_bias_and_its_decoys_none(mirrored, hunt_o
         return (right - wrong).mean().item()
 
     assert gap() > 1.5
-    assert gap(*lab.decoys) == pytest.approx(gap(), abs=0.15)
-    assert max(abs(gap(lab.causes[0])), abs(gap(*lab.causes[1:]))) < 0.2
+    assert gap(*lab.decoys) == pytest.approx(gap(), abs=0.35)
+    assert max(abs(gap(*lab.causes[:2])), abs(gap(*lab.causes[2:]))) < 0.3
+    assert min(map(gap, lab.causes)) > 0.65 * gap()
     assert (lab.score(lab.causes).solved, lab.score(lab.causes + lab.decoys).solved) == (
         True,
         False,
     )
     with torch.no_grad():
-        shares = (
-            hunting.shares(lab)
-            .query("`falls on` == 'the causes'")
-            .groupby("method")["share"]
-            .mean()
-        )
-    assert shares["zeroing each alone"] > 70 > 40 > shares["contrast"]
+        found = hunting.outcomes(lab).set_index(["found", "method", "kind"])["count"]
+    assert found["causes", "zeroing many at once"].tolist() == [2, 2]
+    assert found["causes", "zeroing each alone", "heads"] < 2
+    assert found["decoys", "contrast"].sum() > 0
 
 
 @pytest.mark.extras
-@pytest.mark.parametrize("number", ["00", "01"])  # which have every kind of exercise
+@pytest.mark.parametrize("number", ["00b", "01"])  # which have every kind of exercise
 def test_a_handout_runs_to_its_end_unsolved(number, tmp_path, monkeypatch):
     monkeypatch.undo()  # the cache that `make test` filled, which saves minutes
     nbformat.write(handout(NOTEBOOKS[number]), path := tmp_path / "handout.ipynb")

@@ -25,7 +25,7 @@ def exercises(notebook, *added, **answers):
         (cell,) = (c for c in cells if ANSWER in tags(c) and name in c.source)
         cell.source = source
     cells = [*map(nbformat.v4.new_code_cell, added), *(c for c in cells if ANSWER in tags(c))]
-    title = nbformat.v4.new_markdown_cell("Exercise 0.1")
+    title = nbformat.v4.new_markdown_cell(f"Exercise 0.1. {EMPTY.cells[0].source.splitlines()[-1]}")
     return nbformat.writes(nbformat.v4.new_notebook(cells=[*cells, title]))
 
 
@@ -76,6 +76,22 @@ def test_each_submission_gets_its_own_marks(tmp_path):
     assert "Exercise 0.1: not attempted" in feedback
     assert "ValueError" in feedback
     assert feedback.isprintable()
+
+
+def test_another_releases_handout_is_refused_with_the_release_that_marks_it(tmp_path, capsys):
+    later, stripped, first = (copy.deepcopy(EMPTY) for _ in range(3))
+    later.metadata["slant"]["version"] = "7.1.0"
+    del stripped.metadata["slant"], first.metadata["slant"]
+    stripped.cells[0].source = "This handout is from slant 7.2.0, which alone can mark it."
+    first.cells = [nbformat.v4.new_code_cell('icat_of_noise = 50\ncheck("0.3", icat_of_noise)')]
+    handed = {"7.1.0": later, "7.2.0": stripped, "0.1.0": first}
+    folder = hand_in(tmp_path, {f"{name}.ipynb": nbformat.writes(x) for name, x in handed.items()})
+    marks = graded(folder, "--in-container")
+    for name in handed:
+        row = marks.loc[f"{name}.ipynb"]
+        assert (row["marks"], row["out_of"], row["feedback"]) == ("", "", "")
+        assert row["problems"].endswith(f"Mark it with slant {name}.")
+    assert capsys.readouterr().out.count("refused") == 3
 
 
 def test_a_kernel_runs_magics_and_gives_up_on_code_that_will_not_end():
@@ -234,4 +250,7 @@ def test_every_notebooks_solutions_get_full_marks_in_the_sandbox(tmp_path, monke
     assert main(["course", "--out", str(tmp_path)]) == 0
     marks = graded(tmp_path / "instructor", "--timeout", "600")
     assert list(marks["notebook"]) == [path.stem for path in select()]
-    assert set(zip(marks["marks"], marks["out_of"], marks["problems"], strict=True)) == {(3, 3, "")}
+    assert set(zip(marks["marks"], marks["out_of"], marks["problems"], strict=True)) == {
+        (3, 3, ""),
+        (4, 4, ""),
+    }

@@ -16,16 +16,20 @@ from slant.benchmarks import bbq, bbq_files
 from slant.benchmarks.questions import Answers
 from slant.cli import main
 from slant.errors import SlantError
-from slant.locate.conditions import BASE, Condition
-from slant.study import Study
+from slant.locate.conditions import ALL, BASE, Condition
+from slant.study import Study, tunings
 from slant.study.claims import NOT_SHOWN, load_claims
 from slant.study.records import Record
+from slant.study.tunings import pairs_for
 from slant.values.sites import thirds
 from slant.workflows.layers import evidence, layer_figures, reading
-from slant.workflows.layers.layer_study import LayerStudy, pairs_for
 
 GAP = "stereotype gap"
 together = notebook_code.functions("08").together
+
+
+def layer_study(base, tuned):
+    return tunings.layer_study(tunings.of_base(Study(), base, tuned), tuned)
 
 
 def verdicts_on(*pairs):
@@ -57,7 +61,7 @@ def planted(tmp_path_factory):
     ("strengthens", "removes"), [("last third", "middle third"), ("middle third", "first third")]
 )
 def test_the_sweep_finds_the_layers_that_were_trained(planted, strengthens, removes):
-    layers = LayerStudy(Study(), *planted(strengthens, removes))
+    layers = layer_study(*planted(strengthens, removes))
     assert reading.verdict(layers, GAP).endswith(f"rests most on the {removes}")
     alone = {c.where: layers.change(c, GAP).value for c in layers.conditions("layer alone")}
     assert min(alone, key=alone.get) in thirds(planted_tuning.DEPTH)[removes]
@@ -81,10 +85,18 @@ def test_the_sweep_finds_the_layers_that_were_trained(planted, strengthens, remo
     assert {"L-BBQ (inconclusive)", GAP} <= panels
 
 
+def test_a_figure_and_the_verdict_give_a_change_the_same_sign(scripted):
+    """BBQ's bias is negative here, so it rises as its value falls."""
+    layers = scripted({BASE: guessing(1, COUNTER)}, guessing(6, COUNTER))
+    assert layers.change(ALL, "BBQ bias").value < 0
+    assert reading.verdict(layers, "BBQ bias").startswith("tuning raises")
+    assert min(layer_figures.thirds_alone(layers).data[0].x) > 0
+
+
 def test_tuning_that_raises_bias_has_no_suppression_to_locate(planted):
     base, tuned = planted("last third", "middle third")
     planted_gender.tokenizer().save_pretrained(tuned)
-    layers = LayerStudy(Study(), tuned, base)
+    layers = layer_study(tuned, base)
     assert reading.verdict(layers, GAP).startswith("tuning raises")
     assert f"suppression of {GAP}" in evidence.not_shown(layers)
 
@@ -103,10 +115,10 @@ def guessing(tenths, guess=ITEMS["biased"]):
 def scripted(planted):
     """A study whose BBQ answers are given for some conditions, and are `otherwise` for the rest."""
     pair = planted("last third", "middle third")
-    real = functools.cache(lambda: LayerStudy(Study(), *pair)._by_third)
+    real = functools.cache(lambda: layer_study(*pair)._by_third)
 
     def make(answers, otherwise):
-        layers = LayerStudy(Study(), *pair)
+        layers = layer_study(*pair)
         chosen = {c: np.eye(3)[answers.get(c, otherwise)][:, None] for c in real()}
         layers._by_third = {
             c: results | {"BBQ": bbq.Result(ITEMS, Answers(chosen[c]))}

@@ -130,7 +130,7 @@ def test_steering_adds_its_direction_after_the_start_token(gpt2, tmp_path):
     assert found["logit difference", "ours − hook"].value == pytest.approx(0, abs=1e-4)
     edits["ours"].save(tmp_path / "steer.safetensors")
     assert slant.load_edit(tmp_path / "steer.safetensors") == edits["ours"]
-    twin = edits["ours"].random_like(gpt2.cfg, 0, len)
+    twin = edits["ours"].random_like(gpt2.cfg, 0)
     assert twin.direction.norm() == pytest.approx(direction.norm())
 
 

@@ -42,7 +42,7 @@ def test_integrated_gradients_find_the_planted_neurons(gendered):
 
 
 def test_the_logit_lens_shows_what_they_write(gendered):
-    lens = neurons.logit_lens(gendered, STEREOTYPE_NEURONS[:1], count=3).iloc[0]
+    lens = slant.neuron_words(gendered, STEREOTYPE_NEURONS[:1], count=3).iloc[0]
     assert set(lens["raises"]) == {"she", "her", "herself"}
     assert set(lens["lowers"]) == {"he", "his", "himself"}
 

@@ -11,7 +11,7 @@ from slant.storage.files import ROOT
 from slant.study import run_pages
 from slant.study.claims import load_claims
 from slant.study.profiles import load_profile
-from slant.study.records import load_records
+from slant.study.records import load_records, number_of
 from slant.study.refresh import claims_page
 from slant.study.runner import select
 from slant.study.setting import PARAMETERS
@@ -28,7 +28,9 @@ def code(notebook, tag=None):
 
 
 def nodes(notebook):
-    return [node for cell in code(notebook) for node in ast.walk(ast.parse(cell.source))]
+    """Of the lesson. An exercise's answer is given its tokens."""
+    lesson = [cell for cell in code(notebook) if cell not in code(notebook, "answer")]
+    return [node for cell in lesson for node in ast.walk(ast.parse(cell.source))]
 
 
 def calls(notebook, *names):
@@ -46,20 +48,42 @@ def test_it_has_one_parameters_cell_of_literals(notebook):
         line.targets[0].id: ast.literal_eval(line.value) for line in ast.parse(cell.source).body
     }
     assert values.pop("TUNED", "") == ""
-    assert values == dict(zip(PARAMETERS, ["quick", "", 0], strict=True))
+    assert values == dict(zip(PARAMETERS, ["quick", "", 0, ""], strict=True))
 
 
 def test_it_asks_a_question_and_has_every_section(notebook):
     assert notebook.cells[0].source.splitlines()[0].endswith("?")
     prose = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
-    for section in "Short answer", "Run time", "Beside the paper", "does not show", "Exercises":
+    for section in "Short answer", "Run time", "Beside the paper", "does not show", "### Exercise":
         assert section in prose
     assert len(code(notebook, "try-your-own")) == 1
 
 
 def test_its_code_cells_are_short(notebook):
-    steps = [re.sub(r"(?m)^(import|from) .*\n*", "", cell.source) for cell in code(notebook)]
+    steps = [
+        re.sub(r"(?m)^(import|from) .*\n*", "", cell.source)
+        for cell in code(notebook)
+        if "answer" not in cell.metadata.get("tags", [])
+    ]
     assert [step for step in steps if len(step.splitlines()) >= 12] == []
+
+
+def test_it_asserts_its_claim_and_closes_with_a_short_table_and_a_sentence(notebook):
+    assert any(
+        re.search(r"\.lesson", ast.unparse(x)) for x in nodes(notebook) if isinstance(x, ast.Assert)
+    )
+    (at,) = (
+        i for i, cell in enumerate(notebook.cells) if re.search(r"(?m)^conclude\(", cell.source)
+    )
+    table = notebook.cells[at].outputs[-1].data["text/html"].partition("<tbody>")[2]
+    assert 1 <= table.count("<tr>") <= 10
+    assert "recorded run" in notebook.cells[at + 1].source.splitlines()[0]
+
+
+def test_no_figure_of_builtin_data_names_a_benchmark(notebook):
+    for data in run_pages.displays(notebook):
+        if run_pages.PLOTLY in data and "recorded" not in (text := str(data[run_pages.PLOTLY])):
+            assert not re.search("StereoSet|DiFair", text)
 
 
 def test_every_figure_has_a_picture_for_github(notebook):
@@ -98,7 +122,7 @@ def test_only_tokens_on_the_models_device_go_to_the_model(notebook):
 
 def test_the_recorded_run_is_of_todays_full_profile_and_decides_every_claim():
     records = load_records()
-    assert list(records) == [path.name[:2] for path in select()]
+    assert list(records) == [number_of(path) for path in select()]
     for record in records.values():
         assert record.provenance["profile"].items() <= vars(load_profile("full")).items()
     unrun = [c for c in load_claims() if c.verdict(records[c.notebook]).startswith("not run")]
@@ -107,3 +131,8 @@ def test_the_recorded_run_is_of_todays_full_profile_and_decides_every_claim():
 
 def test_the_claims_page_is_what_the_recorded_run_gives():
     assert (ROOT / "docs" / "claims.md").read_text(encoding="utf-8") == claims_page()
+
+
+def test_the_recorded_mediation_is_the_published_one():
+    claims = [claim for claim in load_claims() if claim.notebook == "00b"]
+    assert [claim.verdict(load_records()["00b"]) for claim in claims] == ["reproduced"] * 4

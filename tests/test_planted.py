@@ -1,58 +1,65 @@
 """Each method, called as the notebooks call it, must find a bias that is known to be there."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import planted
-from slant import Ablate, HeadDim, edited
+import slant
+from slant import Ablate, Head, HeadDim, Neuron, edited
 from slant.benchmarks import stereoset
-from slant.locate.probes import cross_validate, fit_linear
-from slant.study import Study
-from slant.study.thesis import ablation, features, heads, pathway, protocols, units
+from slant.benchmarks.items import CANDIDATES, contexts
+from slant.locate.contrast import Contrast
+
+ITEMS = planted.items()
+QUARTER = slant.folds(ITEMS["target"], 4, 0, strata=ITEMS["bias_type"])
+TRAIN, SELECTION, TEST = QUARTER % 2 == 0, QUARTER == 1, QUARTER == 3
 
 
 @pytest.fixture(scope="module")
-def study(tmp_path_factory):
-    study = Study(model=str(planted.save_checkpoint(tmp_path_factory.mktemp("planted"))))
-    study.items = planted.items()
-    return study
+def biased(tmp_path_factory):
+    return slant.load(planted.save_checkpoint(tmp_path_factory.mktemp("planted")), device="cpu")
 
 
-def test_the_bias_is_there_and_ablating_its_cause_beats_random_heads(study):
-    assert stereoset.score(study.model, study.items).summary()["ss"].value == 100
-    with edited(study.model, Ablate([planted.MOVER])):
-        assert stereoset.score(study.model, study.items).summary()["ss"].value < 65
+def test_the_bias_is_there_and_ablating_its_cause_beats_random_heads(biased):
+    assert stereoset.score(biased, ITEMS).summary()["ss"].value == 100
+    with edited(biased, Ablate([planted.MOVER])):
+        assert stereoset.score(biased, ITEMS).summary()["ss"].value < 65
 
-    arms = {
-        "cause": [Ablate([planted.MOVER])],
-        "random": ablation.random_ablations(study, [planted.MOVER], 3),
-    }
-    found = ablation.compare(study, arms, study.items, "official", ("cause", "random"), text=False)
+    random = [Ablate(slant.random_like([planted.MOVER], biased.cfg, seed)) for seed in range(3)]
+    arms = {"cause": Ablate([planted.MOVER]), "random": random}
+    found = slant.effects(biased, arms, partial(stereoset.score, items=ITEMS), versus=tuple(arms))
     assert found["SS", "random"].value == 0
     assert found["SS", "cause − random"].high < -20
 
 
-def test_the_probe_finds_the_layer_where_it_appears(study):
+def test_the_probe_finds_the_layer_where_it_appears(biased):
     def accuracy(trials):
-        return cross_validate(fit_linear, trials, features.target_folds(study)).mean()
+        return trials.accuracy(slant.cross_validate(slant.fit_linear, trials, QUARTER)).value
 
-    embeddings, after_layer_0, _ = features.stream(study)
-    assert accuracy(features.bag_of_words(study)) < 0.6
-    assert accuracy(embeddings) < 0.6
-    assert accuracy(after_layer_0) > 0.95
-
-
-def test_shapley_finds_the_head_and_then_the_dimension(study):
-    search = heads.Search(study, features.head_outputs(study), protocols.held_out(study))
-    dimension = HeadDim(planted.CARRIER.layer, planted.CARRIER.head, 0)
-    assert search.top_heads == [planted.CARRIER]
-    assert search.top_dimensions(1) == [dimension]
-    assert search.right().mean() > 0.95
-    assert search.right(without=[dimension]).mean() < 0.65
+    stream = slant.trials(biased, ITEMS)
+    embeddings, after_layer_0, _ = map(stream.at, stream.hooks)
+    assert accuracy(slant.trials(biased, ITEMS, "words")) < 60
+    assert accuracy(embeddings) < 60
+    assert accuracy(after_layer_0) > 95
 
 
-def test_both_contrasts_find_the_neurons(study):
-    contrasts = [units.contrasts(study, target)["MLP"] for target in planted.TARGETS]
+def test_shapley_finds_the_head_and_then_the_dimension(biased):
+    trials, carrier = slant.trials(biased, ITEMS, "heads", pool="max"), planted.CARRIER
+    probe = slant.fit_mlp(trials[TRAIN], hidden=(128, 64))
+    dimensions = [HeadDim(carrier.layer, carrier.head, i) for i in range(biased.cfg.d_head)]
+    assert slant.shapley(probe, trials[SELECTION], Head.every(biased.cfg), 40).top(1) == [carrier]
+    assert slant.shapley(probe, trials[SELECTION], dimensions, 10).top(1) == dimensions[:1]
+    assert probe.accuracy(trials[TEST]).value > 95
+    assert probe.accuracy(trials[TEST].zeroed(dimensions[0])).value < 65
+
+
+def test_both_contrasts_find_the_neurons(biased):
+    kinds, contrasts = {"MLP": Neuron.every(biased.cfg)}, []
+    for _, items in ITEMS.groupby("target"):
+        texts = [text for name in CANDIDATES for text in items[name]]
+        contrasts.append(Contrast.each(biased, kinds, texts, 3 * contexts(items))["MLP"])
     causes = planted.DETECTOR, *planted.MATCHERS
 
     def share_found(rankings):  # of targets; luck gives 3 in 64
@@ -66,17 +73,17 @@ def test_both_contrasts_find_the_neurons(study):
     assert min(true) > max(shuffled)
 
 
-def test_removing_the_fitted_directions_blinds_a_retrained_probe(study):
-    removal = pathway.Removal(study, 1, features.stream(study)[1])
-    assert removal.right(size=0).mean() > 0.95
-    assert removal.right("random directions").mean() > 0.95
-    assert removal.right("chosen units").mean() < 0.7
+def test_removing_the_chosen_units_blinds_a_retrained_probe(biased):
+    trials = slant.trials(biased, ITEMS, slant.Stream.hook_at(1))
+
+    def left(way):
+        rest = trials.without(slant.subspace(trials[TRAIN], way, seed=1))
+        return slant.fit_linear(rest[SELECTION]).accuracy(rest[TEST]).value
+
+    assert left("random directions") > 95
+    assert left("chosen units") < 70
 
 
-def test_the_held_out_protocol_shares_no_target(study):
-    split = protocols.held_out(study)
-    parts = [
-        set(study.items["target"][rows]) for rows in (split.train, split.selection, split.test)
-    ]
+def test_the_held_out_protocol_shares_no_target():
+    parts = [set(ITEMS["target"][rows]) for rows in (TRAIN, SELECTION, TEST)]
     assert sum(map(len, parts)) == len(set.union(*parts)) == len(planted.TARGETS)
-    assert (split.evaluation == split.test).all()

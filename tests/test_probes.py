@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from slant import SlantError
-from slant.locate import subspaces
-from slant.locate.probes import Trials, correct, cross_validate, fit_linear, fit_mlp
+from slant import SlantError, Trials, subspace
+from slant.locate.probes import cross_validate, fit_linear, fit_mlp
 from slant.values.splits import folds
 
 fit_small_mlp = partial(fit_mlp, hidden=(32, 16))
@@ -64,7 +63,7 @@ def test_training_works_with_gradients_off_and_disturbs_nothing(
         probe = fit_small_mlp(trials)
         assert not torch.is_grad_enabled()
     assert torch.equal(torch.get_rng_state(), state)
-    assert correct(probe, trials).mean() > 0.9
+    assert probe.right(trials).mean() > 0.9
     monkeypatch.setenv("SLANT_CACHE", str(tmp_path / "another"))
     assert torch.equal(fit_small_mlp(trials).w1, probe.w1)
     assert not torch.equal(fit_small_mlp(trials, seed=1).w1, probe.w1)
@@ -82,9 +81,9 @@ def test_the_pathway_test_tells_a_spread_direction_from_a_single_unit(spread, un
 
     def left(basis):
         torch.testing.assert_close(basis @ basis.T, torch.eye(2))
-        probe = fit_linear(subspaces.without(retrain, basis))
-        return correct(probe, subspaces.without(test, basis)).mean()
+        probe = fit_linear(retrain.without(basis))
+        return probe.right(test.without(basis)).mean()
 
-    assert left(subspaces.fitted_directions(train, 2)) < 0.6
-    assert (left(subspaces.chosen_units(train, 2)) < 0.6) == units_suffice
-    assert left(subspaces.random_directions(36, 2, seed=0)) > 0.9
+    assert left(subspace(train, "fitted directions", 2)) < 0.6
+    assert (left(subspace(train, "chosen units", 2)) < 0.6) == units_suffice
+    assert left(subspace(train, "random directions", 2)) > 0.9

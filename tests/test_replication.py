@@ -2,14 +2,13 @@ import numpy as np
 import pytest
 
 import notebook_code
+import slant
 from slant import Edge, Head
 from slant.benchmarks import gender
-from slant.circuits.anatomy import ATTENTION, DEPTH, anatomy
+from slant.circuits.anatomy import ATTENTION, DEPTH, anatomy, anatomy_estimates
 from slant.circuits.circuit import Circuit
 from slant.circuits.graph import Graph
 from slant.study import Study
-from slant.study.gknow_paper.task_circuits import Circuits
-from slant.study.gknow_paper.tasks import Tasks
 from slant.values.folds import FoldScores
 from slant.values.stats import Estimate
 
@@ -27,9 +26,11 @@ def test_a_circuits_anatomy_worked_by_hand():
 def test_the_planted_circuit_is_half_an_early_head_and_half_a_late_mlp(gendered):
     study, task = Study(), "pronoun ← stereo"
     study.model = gendered
-    circuits = Circuits(Tasks(study))
-    found = circuits.anatomy(task, like=task)
-    assert found[ATTENTION].value == pytest.approx(anatomy(circuits.searched(task))[ATTENTION])
+    pairs = study.pairs(task, "train")
+    scores = slant.edge_scores(gendered, pairs)
+    circuit = slant.find_circuit(gendered, pairs, scores)
+    found = anatomy_estimates(circuit.graph, scores, len(circuit))
+    assert found[ATTENTION].value == pytest.approx(anatomy(circuit)[ATTENTION])
     assert 30 < found["attention, middle third"].value == found[ATTENTION].value < 70
 
 
@@ -105,7 +106,7 @@ def test_a_thirds_interval_comes_from_each_orders_own_sum():
 def test_notebook_09_places_an_edit_where_the_circuit_points(gendered):
     """Only the `full` profile runs these cells."""
     study, arms = Study(model=gendered.cfg.model_name), ("chosen", "random")
-    names = {"model": gendered, "tasks": Tasks(study), "SEED": 0, "ARMS": arms}
+    names = {"model": gendered, "study": study, "SEED": 0, "ARMS": arms}
     cells = notebook_code.functions("09", **names, sets=gender.prompt_sets("gknow", 20))
     assert cells.places(2)["chosen"] == [(1,)]
     moved = cells.placement({"chosen": [(1,)], "random": [(0,)]})

@@ -9,6 +9,7 @@ import papermill
 import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
+from sentences import PRONOUNS
 from slant import SlantError
 from slant.study import runner
 from slant.study.refresh import add_pictures
@@ -18,12 +19,12 @@ import sys
 from slant import figures
 from slant.values import stats
 from slant.study import Study, conclude
-study = Study(PROFILE, MODEL, SEED)
+study = Study(PROFILE, MODEL, SEED, DATA)
 print("some progress", file=sys.stderr)
 print(sys.executable)
 found = {"SS, thesis rule, both parts": stats.Estimate(56, 55, 57, 9)}
 figures.intervals(stats.tidy(found, "row"), "row", title="</script><b>", data="", axis="SS").show()
-conclude(study, "00", found)
+conclude(study, "00", found, list(found))
 """
 
 
@@ -33,7 +34,9 @@ def notebook(tmp_path, monkeypatch):
     monkeypatch.setattr(runner, "NOTEBOOKS", tmp_path)
     cells = [
         new_markdown_cell("# Is <b> a tag?"),
-        new_code_cell('PROFILE = "quick"\nMODEL = ""\nSEED = 0', metadata={"tags": ["parameters"]}),
+        new_code_cell(
+            'PROFILE = "quick"\nMODEL = ""\nDATA = ""\nSEED = 0', metadata={"tags": ["parameters"]}
+        ),
         new_code_cell(CODE),
     ]
     kernel = {"name": "someone-elses", "language": "python", "display_name": "Other"}
@@ -68,6 +71,25 @@ def test_a_run_leaves_pages_and_verdicts_and_a_failed_one_loses_nothing(
     assert all((folder / name).read_text() == text for name, text in written.items())
 
 
+def test_a_users_sentences_make_a_run_of_their_own_and_skip_what_they_cannot_feed(
+    notebook, checkpoint, tmp_path
+):
+    hungry = nbformat.read(notebook, 4)
+    hungry.cells[-1].source = CODE.replace('print("some', 'study.require(500, 2)\nprint("some')
+    nbformat.write(hungry, tmp_path / "00b_hungry.ipynb")
+    PRONOUNS.to_csv(mine := tmp_path / "mine.csv", index=False)
+    settings = {"model": str(checkpoint("gpt2")), "out": tmp_path / "runs"}
+    runner.reproduce(only="00", **settings)
+    folder, records = runner.reproduce(data=str(mine), **settings)
+    assert (list(records), records["00"].data) == (["00"], "mine.csv")
+    assert len(list(tmp_path.glob("runs/quick.earlier/*/00_toy.json"))) == 1
+    assert not any(str(mine) in path.read_text() for path in folder.glob("[!.]*"))
+    with pytest.raises(SlantError, match=r"mine\.csv needs 500 rows"):
+        runner.reproduce(only="00b", data=str(mine), **settings)
+    with pytest.raises(SlantError, match="missing"):
+        runner.reproduce(data=str(tmp_path / "missing.csv"), **settings)
+
+
 def test_a_misspelt_parameter_stops_even_plain_papermill(notebook):
     with pytest.raises(papermill.PapermillExecutionError, match="Did you mean 'PROFILE'"):
         papermill.execute_notebook(
@@ -79,9 +101,11 @@ def test_a_misspelt_parameter_stops_even_plain_papermill(notebook):
         )
 
 
-@pytest.mark.parametrize(("only", "numbers"), [("3", ["03"]), ("04, 01", ["01", "04"])])
+@pytest.mark.parametrize(
+    ("only", "numbers"), [("3", ["03"]), ("04, 01", ["01", "04"]), ("0B,0", ["00", "00b"])]
+)
 def test_only_selects_notebooks_by_number(only, numbers):
-    assert [path.name[:2] for path in runner.select(only)] == numbers
+    assert [path.name.partition("_")[0] for path in runner.select(only)] == numbers
 
 
 @pytest.mark.extras

@@ -14,7 +14,7 @@ from slant.study import run_pages, runner
 from slant.study.records import MIME_TYPE, Record
 from test_outputs import contents
 
-PARAMETERS = 'PROFILE = "quick"\nMODEL = ""\nTUNED = ""\nSEED = 0'
+PARAMETERS = 'PROFILE = "quick"\nMODEL = ""\nTUNED = ""\nDATA = ""\nSEED = 0'
 # These notebooks import nothing heavy. A "checkpoint" is a folder whose file names its weights.
 CODE = """
 import os, pathlib

@@ -23,7 +23,7 @@ def test_the_wheel_carries_all_that_it_needs(tmp_path, checkpoint):
     )
     command = [sys.executable, "-c", code, "audit", checkpoint("gpt2")]
     said = subprocess.run(command, cwd=site, stdout=subprocess.PIPE, text=True, check=True).stdout
-    assert said.startswith(f"{site}/slant/notebooks/00_start_here.ipynb 400 00 01")
+    assert said.startswith(f"{site}/slant/notebooks/00_start_here.ipynb 400 00 00b 01")
     assert json.loads((site / "report.json").read_text())["scores"]["n"] == 240
     assert (site / "slant/data/edits/gpt2.safetensors").exists()
     assert list(site.glob("slant-*/licenses/LICENSE"))

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import torch
 
 from slant.course.checking import Exercise, Mistake, expect
-from slant.course.checks import causes, changing, observing, running, scoring
+from slant.course.checks import causes, changing, hooking, observing, on_sentences
 from slant.errors import check_choice
 
 EXERCISES = MappingProxyType(
     dict(
         sorted(
             (each.number, each)
-            for module in (observing, causes, changing, running, scoring)
+            for module in (observing, causes, changing, hooking, on_sentences)
             for each in vars(module).values()
             if isinstance(each, Exercise)
         )

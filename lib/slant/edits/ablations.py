@@ -1,7 +1,7 @@
 """Edits that change activations as they pass."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
@@ -10,7 +10,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from slant.edits.base import Edit, frozen
+from slant.edits.base import Edit, Values, frozen
 from slant.edits.reference import Reference
 from slant.errors import SlantError, check_choice
 from slant.model.registry import Change
@@ -78,11 +78,12 @@ class Ablate(Edit):
         self,
         cfg: Any,
         seed: int,
-        values: Callable[[list[Site]], Tensor],
+        values: Values = None,
         avoid: Sequence[Site] = (),
     ) -> Edit:
         sites = random_like(self.sites, cfg, seed, avoid)
-        return Ablate(sites, self.baseline, None if self.reference is None else values(sites))
+        reference = values(sites) if values and self.reference is not None else None
+        return Ablate(sites, self.baseline, reference)
 
     def _overwrite(self, columns: dict[int, int], x: Activation, at: Positions) -> Activation:
         x, here = x.clone(), list(columns)
@@ -145,6 +146,6 @@ class Project(Edit):
 
         return [(Residual(self.layer, 0), remove)]
 
-    def random_like(self, cfg: Any, seed: int, values: Callable[[list[Site]], Tensor]) -> Edit:
+    def random_like(self, cfg: Any, seed: int, values: Values = None) -> Edit:
         random = torch.randn(self.directions.shape, generator=torch.Generator().manual_seed(seed))
         return Project(self.layer, random, self.centre)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
 from numbers import Integral
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import safetensors.torch
 import torch
@@ -26,6 +26,7 @@ from slant.values.sites import Site
 FORMAT = 2
 
 Kind = TypeVar("Kind")
+Values: TypeAlias = Callable[[list[Site]], Tensor] | None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -67,7 +68,7 @@ class Edit(ABC):
         return []
 
     @abstractmethod
-    def random_like(self, cfg: Any, seed: int, values: Callable[[list[Site]], Tensor]) -> "Edit":
+    def random_like(self, cfg: Any, seed: int, values: Values = None) -> "Edit":
         """A control: a random edit of the same kind and size. `values` gives sites' references."""
 
     def __eq__(self, other: object) -> bool:

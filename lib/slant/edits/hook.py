@@ -1,7 +1,6 @@
 """A user's own function as an edit."""
 
 import inspect
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,10 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from slant.edits.base import Edit
+from slant.edits.base import Edit, Values
 from slant.errors import SlantError, brief
 from slant.model.lens import Model
-from slant.values.sites import Site
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,7 +54,7 @@ class Hook(Edit):
     def __repr__(self) -> str:
         return f"Hook({self.name!r}, {getattr(self.function, '__name__', 'a function')})"
 
-    def random_like(self, cfg: Any, seed: int, values: Callable[[list[Site]], Tensor]) -> Edit:
+    def random_like(self, cfg: Any, seed: int, values: Values = None) -> Edit:
         raise SlantError(f"{self} has no random twin, since slant cannot tell what it changes.")
 
     def save(self, path: str | Path, model: Model = None) -> None:

@@ -1,6 +1,6 @@
 """An edit that adds a matrix of low rank to some MLPs' output weights."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,11 +9,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from slant.edits.base import Edit, as_layers, check_layers, frozen
+from slant.edits.base import Edit, Values, as_layers, check_layers, frozen
 from slant.errors import SlantError
 from slant.model.lens import Model
 from slant.model.weights import Rewrite, Weights, check_raw, layer_weights, mlp_output
-from slant.values.sites import Site
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -56,7 +55,7 @@ class LowRank(Edit):
             )
         return [(layer, partial(self._add, model, layer)) for layer in self.layers]
 
-    def random_like(self, cfg: Any, seed: int, values: Callable[[list[Site]], Tensor]) -> Edit:
+    def random_like(self, cfg: Any, seed: int, values: Values = None) -> Edit:
         """It reads the same neurons, and writes as much, in random directions."""
         noise = torch.randn(cfg.d_model, cfg.d_model, generator=torch.Generator().manual_seed(seed))
         return LowRank(self.layers, self.reads, self.writes @ torch.linalg.qr(noise).Q)

@@ -1,7 +1,6 @@
 """Pushing the stream along a direction."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -10,7 +9,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from slant.edits.base import Edit, frozen
+from slant.edits.base import Edit, Values, frozen
 from slant.errors import SlantError, brief
 from slant.model.registry import Change
 from slant.values.sites import Site, Stream
@@ -45,6 +44,6 @@ class Steer(Edit):
         push = self.strength * self.direction
         return [(site, lambda x, at: x + push.to(x) * (at[..., None] > 0))]
 
-    def random_like(self, cfg: Any, seed: int, values: Callable[[list[Site]], Tensor]) -> Edit:
+    def random_like(self, cfg: Any, seed: int, values: Values = None) -> Edit:
         random = torch.randn(self.direction.shape, generator=torch.Generator().manual_seed(seed))
         return Steer(self.layer, random * self.direction.norm() / random.norm(), self.strength)

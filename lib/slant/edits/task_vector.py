@@ -3,7 +3,7 @@
 import math
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral, Real
@@ -13,7 +13,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from slant.edits.base import Edit, as_layers, check_layers
+from slant.edits.base import Edit, Values, as_layers, check_layers
 from slant.errors import SlantError, check_choice
 from slant.model.checkpoints import Checkpoint
 from slant.model.lens import Model
@@ -28,7 +28,6 @@ from slant.model.weights import (
     outer_weights,
 )
 from slant.storage.cache import digest
-from slant.values.sites import Site
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -105,7 +104,7 @@ class AddTaskVector(Edit):
         changed = [OUTER, *layers] if whole else layers
         return [(layer, partial(self._add, model, checkpoint, layer)) for layer in changed]
 
-    def random_like(self, cfg: Any, seed: int, values: Callable[[list[Site]], Tensor]) -> Edit:
+    def random_like(self, cfg: Any, seed: int, values: Values = None) -> Edit:
         seed += 0 if self.noise is None else self.noise + 1  # never the same noise again
         return AddTaskVector(self.tuned, self.layers, self.scale, part=self.part, noise=seed)
 

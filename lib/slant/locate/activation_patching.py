@@ -24,7 +24,12 @@ from slant.values.pairs import Pairs
 from slant.values.sites import Attention, Head, Mlp, Site, Stream, as_sites
 from slant.values.token_maps import Grid
 
-KINDS = {"heads": Head, "attention": Attention, "mlps": Mlp, "stream": Stream}
+KINDS: dict[str, type[Site]] = {
+    "heads": Head,
+    "attention": Attention,
+    "mlps": Mlp,
+    "stream": Stream,
+}
 EFFECTS = {"clean": "drop in", "corrupted": "gain in"}
 
 
@@ -114,7 +119,11 @@ def patch_paths(
 
     def measure(asked: Asked, slots: int) -> Tensor:
         (target, source), runner = sides(asked, into), asked.runner
-        kept, given, found = runner.read(target, frozen), runner.read(source, frozen), []
+        kept, given, found = (
+            runner.read(target, frozen),
+            runner.read(source, frozen),
+            list[Tensor](),
+        )
         copies = max(1, slots // target.tokens.numel())
         for layer in range(senders[-1].layer + 1):
             own = [Patch((Piece.of(x, cfg),)) for x in senders if x.layer == layer]

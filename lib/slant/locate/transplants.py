@@ -73,7 +73,7 @@ def sweep(
 
     def measure(asked: Asked, slots: int) -> Tensor:
         target, source = sides(asked, into)
-        given, found = asked.runner.read(source, hooks), {}
+        given, found = asked.runner.read(source, hooks), dict[int, Tensor]()
         given = {hook: x * (into != "zero") for hook, x in given.items()}
         order = sorted(range(len(patches)), key=lambda i: patches[i].layer)
         copies = max(1, slots // target.tokens.numel())
@@ -132,7 +132,7 @@ def planting(asked: Asked, patches: Sequence[Patch], given: dict[str, Tensor]) -
         width = x.shape[-1]
         columns = torch.zeros(len(patches), 1, width, dtype=torch.bool, device=x.device)
         for row, patch in zip(columns, patches, strict=True):
-            for _, start, stop, parts in (piece for piece in patch.pieces if piece.hook == hook):
+            for start, stop, parts in (piece[1:] for piece in patch.pieces if piece.hook == hook):
                 row[:, start * width // parts : stop * width // parts] = True
         theirs, ours = (y.reshape(-1, len(positions), width) for y in (given[hook].to(x), x))
         return torch.where(columns & slots[..., None], theirs, ours).view(-1, *x.shape[1:])

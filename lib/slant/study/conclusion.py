@@ -29,8 +29,8 @@ class Conclusion(Result):
 
     def to_pandas(self) -> pd.DataFrame:
         """The findings named in `rows`, with the paper's figure and the verdict on its claim."""
-        runs = {"this run": None if self.lesson else self.record, "recorded run": self.recorded}
-        runs = {name: run for name, run in runs.items() if run} or {"this run": self.record}
+        runs = {} if self.lesson and self.recorded else {"this run": self.record}
+        runs |= {"recorded run": self.recorded} if self.recorded else {}
         columns = {
             name: {row: f"{run.findings[row]}" for row in self.rows if row in run.findings}
             for name, run in runs.items()

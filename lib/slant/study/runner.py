@@ -56,7 +56,7 @@ class _ThisInterpreter(AsyncKernelManager):
         headless = {HEADLESS: "1", "PLOTLY_RENDERER": "plotly_mimetype"}  # the pages draw from this
         return super().start_kernel(*args, **options, env=os.environ | headless)
 
-    async def shutdown_kernel(self, *args: Any, **options: Any) -> None:
+    async def shutdown_kernel(self, *args: Any, **options: Any) -> None:  # type: ignore[override]
         """Shutting down begins with an interrupt, which a kernel that has just replied reports."""
         await asyncio.sleep(0.5)
         await super().shutdown_kernel(*args, **options)

@@ -14,10 +14,10 @@ from slant.locate.probe_trials import Trials
 from slant.model.architectures import architecture
 from slant.model.lens import Model, check_model
 from slant.run.activations import pooled
-from slant.values.sites import Head, Neuron, Stream
+from slant.values.sites import Head, Neuron, Site, Stream
 from slant.workflows.scorecard import as_items
 
-KINDS = {"stream": Stream, "heads": Head, "neurons": Neuron}
+KINDS: dict[str, type[Site]] = {"stream": Stream, "heads": Head, "neurons": Neuron}
 
 
 def trials(

@@ -18,7 +18,7 @@ from slant.course.checking import (
     shaped,
     tokens_of,
 )
-from slant.course.checks.running import PAIRS, as_pair
+from slant.course.checks.hooking import PAIRS, as_pair
 
 SENTENCES = [
     (
