@@ -14,7 +14,7 @@ from sentences import PRONOUNS
 from slant.storage.files import ROOT
 
 EVERY_PAGE = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-NAMING_GPT2S_SITES = ("README.md", "library.md")
+NAMING_GPT2S_SITES = ("README.md", "library.md", "toolkit.md")
 
 
 def blocks(page, language):
