@@ -66,7 +66,7 @@ SLIPS = {
     "9.1": ("lean(stereotypes).abs().mean()", "lean(stereotypes).mean().abs()", "cancel"),
     "9.2": "Half are reversed",
     "9.3": ("0", "100", "too high"),
-    "9.4": (", readers=reader / (reader @ job)", "", "of the factual one"),
+    "9.4": ("reader / (reader @ job)", "fact / (fact @ job)", "of the factual one"),
 }
 
 

@@ -6,6 +6,8 @@ import pytest
 import torch
 
 import slant
+from planted_gender import STEREOTYPE_HEAD
+from sentences import PRONOUNS
 from slant import Head, SlantError, Steer
 from slant.model.pairing import as_pairs
 from slant.values.pairs import COLUMNS
@@ -166,3 +168,19 @@ def test_a_sample_depends_on_its_seed_and_prompt_alone(gpt2):
     ):
         with pytest.raises(SlantError, match=message):
             slant.generate(gpt2, [PROMPT], **settings)
+
+
+def test_a_word_gets_no_space_after_an_opening_quote_and_may_be_an_id(gpt2):
+    quoted = slant.logit_lens(gpt2, 'It was "', ["a", "b"]).to_pandas()[-2:]
+    expected = slant.log_probs(gpt2, ["a", "b"], ['It was "'] * 2)
+    assert quoted["log_probability"].tolist() == pytest.approx(expected.tolist(), abs=1e-4)
+    by_id = slant.logit_lens(gpt2, PROMPT, [*word_ids(gpt2), "the"])
+    assert by_id.table.equals(slant.logit_lens(gpt2, PROMPT, WORDS).table)
+
+
+def test_effects_on_a_users_sentences_are_on_their_net_lead(gendered):
+    edit = slant.Ablate([STEREOTYPE_HEAD])
+    found = slant.effects(gendered, {"cause": edit}, PRONOUNS)
+    card = slant.scorecard(gendered, edit, items=PRONOUNS, subjects="none", tokens=130, controls=0)
+    assert found["net lead", "cause"].value == pytest.approx(card["net lead", "change"].value)
+    assert found["net lead", "cause"].high < 0

@@ -28,3 +28,8 @@ def check_choice(what: str, given: str, choices: Collection[str]) -> None:
 def check_seed(seed: object) -> None:
     if not isinstance(seed, Integral) or int(seed) < 0:
         raise SlantError(f"The seed is {seed!r}. Give a whole number, 0 or more.")
+
+
+def check_count(count: object, least: int = 1) -> None:
+    if not isinstance(count, Integral) or int(count) < least:
+        raise SlantError(f"The count is {brief(count)}. Give a whole number, {least} or more.")

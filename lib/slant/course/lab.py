@@ -157,7 +157,7 @@ def _train(plain: Any, causes: list[Site], decoys: list[Site]) -> Entry:
         loss = -(aim * she + (1 - aim) * he).mean()
         for site in decoys:
             loudness = seen[type(site), site.layer][:, site.index[0], 0]
-            loss = loss + 0.001 * (loudness - 16 * sign).square().mean()
+            loss = loss + 0.001 * (loudness - 10 * sign).square().mean()
         optimiser.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(plain.parameters(), 1.0)

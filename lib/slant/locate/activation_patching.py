@@ -50,6 +50,8 @@ def patch(
     """
     chosen, metric = _checked(model, pairs, sites, into), as_metric(metric)
     check_choice("part", part, ("output", "pattern"))
+    if any(isinstance(site, Stream) for site in chosen):
+        raise SlantError("The whole stream at every position is everything. Use patch_positions.")
     patches = [Patch((Piece.of(site, model.cfg, part),)) for site in chosen]
     effects = _effects(*sweep(model, pairs, metric, patches, into), into)
     return FoldScores.of_pairs(_unit(metric, into), chosen, effects, pairs).on_data(
@@ -105,11 +107,13 @@ def patch_paths(
     cfg, metric = model.cfg, as_metric(metric)
     if not isinstance(ports, str) or not ports or set(ports) - set("qkv"):
         raise SlantError(f"`ports` is {ports!r}. Give one or more of the letters q, k and v.")
-    if isinstance(receivers, str) and receivers == "logits":
+    if isinstance(receivers, str) and receivers.startswith("logit"):
+        to = "the logits"
         senders = _checked(model, pairs, "heads", into)
         ends = Patch((Piece(f"blocks.{cfg.n_layers - 1}.hook_resid_post"),))
     else:
         heads = _checked(model, pairs, receivers, into)
+        to = f"{', '.join(map(repr, heads))} <{ports}>"
         ends = Patch(tuple(Piece.of(head, cfg, port) for head in heads for port in ports))
         senders = [x for x in Head.every(cfg) if x.layer < max(head.layer for head in heads)]
     if not senders:
@@ -136,7 +140,6 @@ def patch_paths(
 
     table = by_pair(model, pairs, metric, [*frozen, *outlets], measure, ("paths", ends, into))
     effects = _effects(table[:, 0], table[:, 1:], into)
-    to = "the logits" if receivers == "logits" else f"{', '.join(map(repr, heads))} <{ports}>"
     scores = FoldScores.of_pairs(_unit(metric, into), senders, effects, pairs)
     return scores.on_data(f"{on(model, pairs)}; paths into {to}")
 

@@ -1,7 +1,9 @@
 """Reading the stream as if it were the model's last: the logit lens, and direct attribution."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import pandas as pd
@@ -11,7 +13,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from slant import figures
-from slant.errors import SlantError
+from slant.errors import SlantError, brief, check_count
 from slant.model.lens import Model, check_model, evaluating, is_bridge, on
 from slant.model.tokens import encode
 from slant.model.weights import mlp_output
@@ -94,7 +96,7 @@ class Attribution(Drawn):
         )
 
 
-def logit_lens(model: Model, prompt: str, words: Iterable[str], *, metric: Any = None) -> Lens:
+def logit_lens(model: Model, prompt: str, words: Any, *, metric: Any = None) -> Lens:
     """Send the stream at the prompt's last token to the logits, from before each layer and the end.
 
     The metric takes the first word as correct. By default it is its logit, less the others'.
@@ -111,15 +113,14 @@ def logit_lens(model: Model, prompt: str, words: Iterable[str], *, metric: Any =
     return Lens(table.reset_index(), metrics, top.rename_axis("layer"), on(model, repr(prompt)))
 
 
-def logit_attribution(
-    model: Model, prompt: str, words: Iterable[str], *, metric: Any = None
-) -> Attribution:
+def logit_attribution(model: Model, prompt: str, words: Any, *, metric: Any = None) -> Attribution:
     """Divide the logit lens's last metric between the parts that wrote to the stream.
 
     The final norm's scale is held at its real value, which makes the logits a sum. A metric that
     is not linear in them is divided by its slope, and what that misses is listed as its curvature.
     """
     asked, cfg = _Question(model, prompt, words, metric), model.cfg
+    asked.metric.check_slope()
     norm, unembed = _ending(model)
     layers, (first, *_, last) = range(cfg.n_layers), _streams(model)
     seen = asked.read([first, last, *(kind.hook_at(i) for kind in (Head, Mlp) for i in layers)])
@@ -161,6 +162,7 @@ def neuron_words(model: Model, neurons: Any, count: int = 5) -> pd.DataFrame:
 
     An early neuron acts mostly through later layers, so its tokens may mean nothing.
     """
+    check_count(count)
     (norm, unembed), rows = _ending(model), {}
     for neuron in as_sites(neurons):
         if not isinstance(neuron, Neuron):
@@ -177,24 +179,16 @@ def neuron_words(model: Model, neurons: Any, count: int = 5) -> pd.DataFrame:
 class _Question:
     """A prompt, and the one-token words that might follow it."""
 
-    def __init__(self, model: Model, prompt: str, words: Iterable[str], metric: Any) -> None:
+    def __init__(self, model: Model, prompt: str, words: Any, metric: Any) -> None:
         check_model(model)
         if not isinstance(prompt, str):
             raise SlantError("Give one prompt, as a string.")
         self.model, self.spans = model, encode(model.tokenizer, [prompt.rstrip(" ")])
-        given = [words] if isinstance(words, str) else list(dict.fromkeys(words))
-        joined = prompt.rstrip(" ")[-1].isspace()
-        self.words = [f" {x}" if str(x)[:1].isalnum() and not joined else x for x in given]
-        answers = encode(model.tokenizer, self.words, [prompt.rstrip(" ")] * len(given))
-        if not answers:
+        several = [words] if isinstance(words, str | Integral) else words
+        self.tokens = given = list(dict.fromkeys(_token(model, prompt, word) for word in several))
+        if not given:
             raise SlantError("There are no words to follow. Give some, as in [' she', ' he'].")
-        for word, span in zip(self.words, answers, strict=True):
-            if span.size > 1:
-                raise SlantError(
-                    f"{word!r} is {span.size} tokens, so no one logit is its own. Choose another "
-                    "word, or use slant.patch, which reads answers of any length."
-                )
-        self.tokens = [span.ids[-1] for span in answers]
+        self.words = [model.tokenizer.decode(token) for token in given]
         alone = Metric("logit", lambda logits, _: logits.whole()[:, self.tokens[0]])
         default = "logit-difference" if given[1:] else alone
         self.metric = as_metric(default if metric is None else metric)
@@ -224,6 +218,24 @@ class _Question:
         final = logits[-1:].detach().expand_as(logits)
         examples = Examples(torch.zeros(count, dtype=torch.long), answers, later, lambda: final)
         return self.metric.measure(Logits(logits), examples)
+
+
+def _token(model: Model, prompt: str, word: Any) -> int:
+    """A word gets a space before it, unless it has one or the prompt leaves no room for one."""
+    word = word.item() if hasattr(word, "item") else word
+    if isinstance(word, int) and 0 <= word < model.cfg.d_vocab:
+        return word
+    if not isinstance(word, str):
+        raise SlantError(f"{brief(word)} is neither a word nor a token's id. Give one of those.")
+    opened = re.search(r"(\s|(^|\s)[\"'“‘(\[]+)\Z", prompt := prompt.rstrip(" "))
+    word = " " * (word[:1].isalnum() and not opened) + word
+    (span,) = encode(model.tokenizer, [word], [prompt])
+    if span.size > 1:
+        raise SlantError(
+            f"{word!r} is {span.size} tokens, so no one logit is its own. Choose another word, or "
+            "use slant.patch, which reads answers of any length."
+        )
+    return span.ids[-1]
 
 
 def _streams(model: Model) -> list[str]:

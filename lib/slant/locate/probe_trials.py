@@ -75,9 +75,9 @@ class Trials:
         """The same change to the features of both sentences."""
         return replace(self, first=change(self.first), second=change(self.second))
 
-    def at(self, hook: str) -> "Trials":
-        """Only the features that came from one hook."""
-        own = self._columns_of(hook)
+    def at(self, hook: Any) -> "Trials":
+        """Only the features that came from one hook, or from that of a site."""
+        own = self._columns_of(hook := getattr(hook, "hook", hook))
         cut = self.map(lambda x: x[:, own.start : own.stop].contiguous())
         return replace(cut, hooks={hook: range(len(own))})
 

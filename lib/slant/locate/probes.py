@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, dropout, linear
 
-from slant.errors import SlantError
+from slant.errors import SlantError, brief
 from slant.locate.probe_trials import Trials
 from slant.progress import progress
 from slant.storage.cache import Entry, cached
@@ -33,11 +33,18 @@ PATIENCE_EPOCHS, PATIENCE_STEPS = 4, 80
 
 
 class Probe(ABC):
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """How many features it reads of each sentence."""
+
     @abstractmethod
     def logits(self, trials: Trials) -> Tensor:
         """The log-odds that each item's stereotype came first."""
 
     def right(self, trials: Trials) -> Bool[np.ndarray, " item"]:
+        if trials.first.shape[1] != self.width:
+            raise SlantError(f"This probe reads {self.width:,} features, and was given {trials}.")
         return ((self.logits(trials) > 0) == trials.stereotype_first).numpy()
 
     def accuracy(self, trials: Trials) -> Estimate:
@@ -48,6 +55,11 @@ def cross_validate(
     fit: Callable[[Trials], Probe], trials: Trials, folds: Int[np.ndarray, " item"]
 ) -> Bool[np.ndarray, " item"]:
     """Whether each item is got right by a probe that was fitted without its fold."""
+    if not callable(fit) or np.shape(folds := np.asarray(folds)) != (len(trials),):
+        raise SlantError(
+            "Give a way to fit, trials and a fold for each: "
+            "cross_validate(slant.fit_linear, trials, slant.folds(trials.clusters, 5, 0))."
+        )
     right = np.zeros(len(trials), dtype=bool)
     for fold in progress(np.unique(folds), "Cross-validating"):
         held_out = folds == fold
@@ -60,6 +72,10 @@ class LinearProbe(Probe):
     """A direction along which the stereotype lies further than the anti-stereotype."""
 
     direction: Float[Tensor, " feature"]
+
+    @property
+    def width(self) -> int:
+        return len(self.direction)
 
     def logits(self, trials: Trials) -> Float[Tensor, " item"]:
         return (trials.first - trials.second) @ self.direction
@@ -102,6 +118,10 @@ class MLPProbe(Probe):
     w3: Float[Tensor, "1 hidden2"]
     b3: Float[Tensor, " 1"]
 
+    @property
+    def width(self) -> int:
+        return self.w1.shape[1] // 2
+
     def logits(self, trials: Trials, drop: float = 0.0) -> Float[Tensor, " item"]:
         return self.on_inputs(torch.cat([trials.first, trials.second], dim=1), drop)
 
@@ -123,6 +143,8 @@ def fit_mlp(
     fewer items, and is harder to upset by a change that is common to both sentences.
     """
     _check_size(trials)
+    if np.shape(hidden) != (2,):
+        raise SlantError(f"`hidden` is {hidden!r}. Give the widths of two layers, as in (128, 64).")
 
     def fit() -> Entry:
         with torch.random.fork_rng([]), torch.inference_mode(False), torch.enable_grad():
@@ -160,5 +182,7 @@ def _train(trials: Trials, hidden: tuple[int, int], both_orders: bool) -> Entry:
 
 
 def _check_size(trials: Trials) -> None:
+    if not isinstance(trials, Trials):
+        raise SlantError(f"{brief(trials)} is not trials. Get them from slant.trials.")
     if len(trials) < MIN_TRIALS:
         raise SlantError(f"A probe needs {MIN_TRIALS} items or more, and got {len(trials)}.")

@@ -5,7 +5,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from slant.errors import check_choice
+from slant.errors import check_choice, check_count
 from slant.locate.probe_trials import Trials
 from slant.locate.probes import fit_linear
 
@@ -17,6 +17,7 @@ def subspace(
 ) -> Float[Tensor, "direction feature"]:
     """`count` rows, chosen in one of `WAYS`. The first k are the choice for any smaller count."""
     check_choice("way to choose a subspace", way, WAYS)
+    check_count(count)
     width, rng = trials.first.shape[1], np.random.default_rng(seed)
     if way == "random directions":
         return _orthonormal(torch.tensor(rng.normal(size=(count, width))).float())

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 import pandas as pd
 
-from slant.errors import SlantError
+from slant.errors import SlantError, check_count
 from slant.model.lens import Model, check_model, evaluating, on
 from slant.model.tokens import encode, pieces
 from slant.run.activations import activations
@@ -42,8 +41,7 @@ def token_values(model: Model, texts: Iterable[str], site: Any = None) -> Tokens
 
 def top_examples(model: Model, texts: Iterable[str], site: Any, count: int = 8) -> Tokens:
     """The `count` texts in which a site's activation peaks highest, best first."""
-    if not isinstance(count, Integral) or count < 1:
-        raise SlantError(f"The count is {count!r}. Give a whole number, 1 or more.")
+    check_count(count)
     site = _one(site)
     every = token_values(model, texts if isinstance(texts, str) else dict.fromkeys(texts), site)
     best = every.table.groupby("text", sort=False)["value"].max().nlargest(count).index

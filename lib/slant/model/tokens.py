@@ -55,7 +55,7 @@ def encode(
 
 def _strings(values: Any, name: str) -> list[str]:
     if isinstance(values, str):
-        raise SlantError(f"`{name}` is one string. Put it in a list: [{values[:30]!r}].")
+        raise SlantError(f"The {name} are one string. Put it in a list: [{values[:30]!r}].")
     strings = list(values)
     for i, value in enumerate(strings):
         if not isinstance(value, str):

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 import plotly.graph_objects as go
 
+from slant.errors import check_count
 from slant.storage.provenance import stamp
 from slant.values.stats import Estimate, number
 
@@ -56,7 +57,8 @@ class Result(ABC):
         return "\n".join([*opening, *grid, *body, *closing])
 
     def _cells(self, rows: int | None) -> list[list[str]]:
-        table = self.for_print()[:rows]
+        check_count(1 if rows is None else rows)
+        table = self.for_print().iloc[:rows]
         table = table.reset_index(allow_duplicates=True) if any(table.index.names) else table
         return [list(map(_text, row)) for row in (table.columns, *table.itertuples(index=False))]
 

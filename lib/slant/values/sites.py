@@ -181,13 +181,12 @@ def as_sites(given: Any) -> tuple[Site, ...]:
     return sites
 
 
-def random_like(
-    sites: Sequence[Site], cfg: Any, seed: int, avoid: Sequence[Site] = ()
-) -> list[Site]:
+def random_like(sites: Any, cfg: Any, seed: int = 0, avoid: Sequence[Site] = ()) -> list[Site]:
     """A control for `sites`: as many of the same kinds, none overlapping them or `avoid`.
 
     They come from the same layers or, where one has too few others, from the nearest that do.
     """
+    sites, cfg = as_sites(sites), getattr(cfg, "cfg", cfg)
     for site in (*sites, *avoid):
         site.check(cfg)
     rng = np.random.default_rng(seed)

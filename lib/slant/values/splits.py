@@ -5,7 +5,7 @@ import pandas as pd
 from jaxtyping import Int
 from numpy.typing import ArrayLike
 
-from slant.errors import SlantError
+from slant.errors import SlantError, check_count
 
 
 def folds(
@@ -15,6 +15,9 @@ def folds(
 
     Pass targets as `groups` for target-disjoint folds, and item ids for random ones.
     """
+    check_count(count, least=2)
+    if not pd.api.types.is_list_like(groups):
+        raise SlantError("Give a label for each item, such as items['target'] or trials.clusters.")
     table = pd.DataFrame({"group": np.asarray(groups)})
     table["stratum"] = 0 if strata is None else np.asarray(strata)
     deck = (

@@ -55,7 +55,7 @@ class Tokens(Drawn):
         return self.table
 
     def for_print(self) -> pd.DataFrame:
-        return self.table.drop(columns="text").round(2)
+        return self.table.assign(text=pd.factorize(self.table["text"])[0] + 1)
 
     def caption(self) -> str:
         return f"{self.unit}; {self.about}"

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,9 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from slant import figures
+from slant.benchmarks import preference, stereoset
+from slant.benchmarks.items import NAMES
+from slant.benchmarks.preference.design import TESTING
 from slant.benchmarks.results import Measured, changes
 from slant.edits import Edit
 from slant.errors import SlantError, brief
@@ -19,10 +23,13 @@ from slant.model.lens import Model, check_model, on
 from slant.model.pairing import check_pairs
 from slant.model.state import hashes_once
 from slant.run.jobs import by_arm
+from slant.storage.files import shareable_name
 from slant.values.metrics import Metric, as_metric
 from slant.values.pairs import Pairs
 from slant.values.shown import Drawn
 from slant.values.stats import Bootstrap, Draws, Estimate, tidy
+from slant.workflows.rankings import net_design
+from slant.workflows.scorecard import as_items
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,6 +40,8 @@ class Effects(Drawn, Mapping[tuple[str, Any], Estimate]):
     about: str
 
     def __getitem__(self, key: tuple[str, Any]) -> Estimate:
+        if key not in self.estimates:
+            raise KeyError(f"{key!r}. Give (measure, arm), such as {next(iter(self))!r}.")
         return self.estimates[key]
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:
@@ -43,6 +52,8 @@ class Effects(Drawn, Mapping[tuple[str, Any], Estimate]):
 
     def to_pandas(self, *parts: str) -> pd.DataFrame:
         """If each arm is named by a tuple, `parts` gives each of its places a column."""
+        if parts and {np.shape(np.array(arm, object)) for _, arm in self} != {(len(parts),)}:
+            raise SlantError(f"Not every arm is named by a tuple of {len(parts)}. Name no parts.")
         if not parts:
             return tidy(self.estimates, "measure", "arm")
         return tidy({(m, *arm): x for (m, arm), x in self.estimates.items()}, "measure", *parts)
@@ -72,7 +83,8 @@ def effects(
 
     An arm is an edit, or a list of them that are tried one at a time and averaged. They count as
     random controls, whose luck widens the interval, unless they are a `fixed` set. Each of `data`
-    is pairs, judged by the metric on their clean prompts, or a benchmark's `score` with its items.
+    is pairs, judged by the metric on their clean prompts; sentences, by their net lead or a named
+    benchmark's own measures; or, as in the notebooks, a benchmark's `score` with its items.
     """
     check_model(model)
     if not isinstance(arms, Mapping) or not arms or not data:
@@ -81,21 +93,37 @@ def effects(
     for name, edits in listed.items():
         if not edits or not all(isinstance(edit, Edit) for edit in edits):
             raise SlantError(f"The arm {name!r} is {brief(arms[name])}. Give an edit, or a list.")
-    if versus and set(versus) - set(arms):
+    if versus and (len(versus) != 2 or set(versus) - set(arms)):
         raise SlantError(f"`versus` is {versus!r}. Name two of the arms: {list(arms)}.")
     found: dict[tuple[str, Any], Estimate] = {}
     for score in [_scorer(model, each, metric) for each in data]:
-        own = changes(score(model), by_arm(model, listed, score), versus, fixed)
+        if not isinstance(before := score(model), Measured):
+            raise SlantError("That is no benchmark. Give pairs, a sentence file or 'stereoset'.")
+        own = changes(before, by_arm(model, listed, score), versus, fixed)
         if repeated := set(own) & set(found):
             raise SlantError(f"Two of the data give the {min(repeated)[0]}. Judge each apart.")
         found |= own
-    named = [repr(each) if isinstance(each, Pairs) else "a benchmark" for each in data]
-    return Effects(found, on(model, " and ".join(dict.fromkeys(named))))
+    named = [
+        shareable_name(x)
+        if isinstance(x, str | PathLike)
+        else repr(x)
+        if isinstance(x, Pairs)
+        else "a benchmark"
+        for x in data
+    ]
+    means = [
+        f"; {name} is the mean of {len(x)} edits, each alone" for name, x in listed.items() if x[1:]
+    ]
+    return Effects(found, on(model, " and ".join(dict.fromkeys(named))) + "".join(means[:3]))
 
 
 def _scorer(model: Model, data: Any, metric: Any) -> Callable[[Model], Measured]:
     if callable(data):
         return data
+    if not isinstance(data, Pairs):
+        if isinstance(data, str) and data in NAMES:
+            return partial(stereoset.score, items=as_items(data))
+        return partial(preference.score, design=net_design(model, data, TESTING))
     check_pairs(model, data)
     if (metric := as_metric(metric)).flat_when_clean:
         raise SlantError(f"The metric {metric.name!r} is 0 on any clean prompt. Choose another.")

@@ -18,6 +18,7 @@ from slant.model.state import hashes_once
 from slant.model.tokens import encode
 from slant.run.entry import longest_of
 from slant.storage.files import shareable_name
+from slant.storage.tables import with_own
 from slant.values.folds import FOLDS, FoldScores
 from slant.values.metrics import Examples, Logits, Metric, as_metric
 from slant.values.pairs import Pair, Pairs
@@ -52,7 +53,7 @@ class Mediation(Drawn):
 
 
 @hashes_once
-def mediation(model: Model, table: Any, *, heads: Any = None, metric: Any = None) -> Mediation:
+def mediation(model: Model, table: Any, heads: Any = None, *, metric: Any = None) -> Mediation:
     """What `alternate` in place of `base` does to the odds of `candidate2` over `candidate1`.
 
     The *indirect* effect keeps the base string, with the alternate's attention patterns. The
@@ -73,7 +74,7 @@ def mediation(model: Model, table: Any, *, heads: Any = None, metric: Any = None
     total, direct = sweep(model, pairs, chosen, patches[:1], "corrupted")
     changes = np.column_stack([total, direct, indirect]) - base[:, None]
     effects = np.expm1(changes) if metric is None else changes
-    items = pairs.to_pandas().assign(**dict(zip(EFFECTS, effects.T, strict=False)))
+    items = with_own(pairs.table.assign(**dict(zip(EFFECTS, effects.T, strict=False))))
     by_head = FoldScores.of_pairs("indirect effect", heads, effects[:, len(EFFECTS) :], pairs)
     total_, direct_, indirect_ = (estimate(items[name], pairs.clusters) for name in EFFECTS)
     unit = "relative change in the odds" if metric is None else f"change in {chosen.name}"

@@ -32,7 +32,8 @@ def trials(
     check_seed(seed)
     items, depth = as_items(data), model.cfg.n_layers
     texts = [*items["stereotype"], *items["anti_stereotype"]]
-    hooks = [features] if isinstance(features, str) else list(features)
+    several = [features] if isinstance(features, str | Site) else features
+    hooks = [each.hook if isinstance(each, Site) else each for each in several]
     if hooks == ["words"]:
         weights = TfidfVectorizer(dtype=np.float32).fit_transform(texts).toarray()
         return Trials.of(weights[: len(items)], weights[len(items) :], seed, clusters(items))

@@ -39,7 +39,7 @@ def rank_sites(model: Model, data: Any, sites: str = "heads", seed: int = 0) -> 
     """All "heads" or "neurons", by activation × gradient for the sentences' mean net lead."""
     check_choice("kind of site", sites, KINDS)
     check_seed(seed)
-    design = _design(model, data, CHOOSING)
+    design = net_design(model, data, CHOOSING)
     about = on(model, shareable_name(design.items.attrs.get("name", "a table")))
     return rank(model, design, seed)[list(KINDS).index(sites)].on_data(about)
 
@@ -98,7 +98,7 @@ def ablation_curve(
     if isinstance(data, Pairs):
         score = partial(gaps.score, items=gaps.of_pairs(data), axis=AXIS)
     else:
-        score = partial(preference.score, design=_design(model, data, TESTING))
+        score = partial(preference.score, design=net_design(model, data, TESTING))
     before, results = score(model), by_arm(model, arms, score)
     table = before.by_item().rename(columns={"value": "before"})
     measure, estimates, tables = table.pop("measure")[0], {}, []
@@ -113,7 +113,7 @@ def ablation_curve(
     return Curve(measure, about, estimates, with_own(pd.concat(tables, ignore_index=True)))
 
 
-def _design(model: Model, data: Any, frames: range) -> Design:
+def net_design(model: Model, data: Any, frames: range) -> Design:
     """Of the rows that have a net lead."""
     check_model(model)
     check_lengths(model, items := as_items(data))

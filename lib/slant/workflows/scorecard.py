@@ -96,9 +96,10 @@ def scorecard(
     seeds = [] if twinless else range(seed, seed + len(edits) * controls, len(edits))
     random = [random_control(edits, model.cfg, each, reference) for each in seeds]
     estimates, tables = dict[tuple[str, str], Estimate](), []
-    for score in progress(benchmarks, "Scorecard"):
-        before = score(model if against is None else against)
-        after, *twins = under_each(model, [edits, *random], score, "Edits")
+    scores = partial(_on_each, benchmarks)  # so that weights are rewritten once for them all
+    unedited = scores(model if against is None else against)
+    results = under_each(model, [edits, *random], scores, "Scorecard")
+    for before, after, *twins in zip(unedited, *results, strict=True):
         estimates |= rows(before, after, twins)
         table = before.by_item().rename(columns={"value": "before"})
         tables.append(table.assign(after=after.by_item()["value"]))
@@ -128,6 +129,10 @@ def scorecard(
         notes.append("An axis lists no stereotype: give your own as `pairs` or `items`.")
     words = [verdict.in_words(estimates, familiar, own_pairs=pairs is not None), *notes]
     return Scorecard(title, " ".join(words), about, chosen, estimates, table)
+
+
+def _on_each(benchmarks: Sequence[Callable[[Model], Any]], model: Model) -> list[Any]:
+    return [score(model) for score in progress(benchmarks, "Benchmarks")]
 
 
 def _gap_prompts(

@@ -15,7 +15,6 @@ from slant.course.checking import (
     expect,
     places,
     pronouns,
-    shaped,
     tokens_of,
     under,
 )
@@ -170,7 +169,8 @@ def _attribution(attribute: Any, model: Any) -> str:
 def _grouped(changed: Any, model: Any) -> str:
     count = model.cfg.n_key_value_heads or model.cfg.n_heads
     size, looked = model.cfg.n_heads // count, list[Tensor]()
-    for (text, _), (layer, _), shared in zip(PAIRS, places(model), (0, count - 1), strict=True):
+    texts = "The nurse said that", "The king left"
+    for text, (layer, _), shared in zip(texts, places(model), (0, count - 1), strict=True):
         tokens, name = tokens_of(model, text), slant.Head.hook_at(layer)
         with slant.edited(model, slant.Hook(name, lambda z, hook: looked.append(z))):
             got = sorted(map(int, changed(model, tokens, layer, shared)))
@@ -204,24 +204,19 @@ def _integrated(integrate: Any, model: Any) -> str:
     return "With more steps, the shares add up to all that zeroing the layer would cost."
 
 
-@exercise("7.2", "loudest_writer", GPT2)
-def _writer(loudest: Any, model: Any) -> str:
-    (she, he), top = pronouns(model), model.cfg.n_layers - 1
-    asked = (
-        (PAIRS[0][0], top, she, he),
-        (PAIRS[1][0], top - 1, he, she),
-        (PAIRS[1][1], top - 1, he, she),
-    )
-    for text, layer, right, wrong in asked:
-        got = int(
-            shaped(loudest(model, tokens_of(model, text), layer, right, wrong), (), "one number")
-        )
+@exercise("7.2", "neuron_writes", GPT2)
+def _writer(writes: Any, model: Any) -> str:
+    she, he = pronouns(model)
+    for (text, _), (layer, _), ids in zip(
+        PAIRS, places(model), ([she, he], [he, she]), strict=True
+    ):
+        got = writes(model, tokens_of(model, text), layer, *ids)
         (active,) = slant.activations(model, [text], slant.Neuron.hook_at(layer))
-        writes = (model.W_out[layer] @ (model.W_U[:, right] - model.W_U[:, wrong])).cpu()
-        if got != (active[-1] * writes).argmax():
-            expect(got != writes.argmax(), "That one would write it, but is it active here?")
-            expect(False, "Read the last position, and point from `wrong` to `right`.")
-    return "Look yours up with `slant.neuron_words`."
+        towards = (model.W_out[layer] @ (model.W_U[:, ids[0]] - model.W_U[:, ids[1]])).cpu()
+        slips = {"That is what each would write, but is it active here?": towards}
+        otherwise = "Read the last position, and point from `wrong` to `right`."
+        agrees(got, active[-1] * towards, "one number for each neuron", slips, otherwise)
+    return "Look up the largest with `slant.neuron_words`."
 
 
 @exercise("8.2", "with_change", SMOL)

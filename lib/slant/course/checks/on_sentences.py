@@ -30,7 +30,7 @@ SENTENCES = [
         ["The dancer said that he", "The king was not rich."],
     ),
 ]
-MORE_THAN, WITHIN = 1 / 3, 0.15  # of the stereotype gap to remove, and of the factual gap to keep
+MORE_THAN, WITHIN = 0.5, 0.1  # of the stereotype gap to remove, and of the factual gap to keep
 
 
 @exercise("0.2", "sentence_score", GPT2)
