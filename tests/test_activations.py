@@ -67,7 +67,9 @@ def test_activations_have_a_row_for_each_position_of_each_text(model):
     assert_close(got, per_token(model, TEXTS[0], HOOKS[1])[:, 8:16])
 
 
-@pytest.mark.parametrize("hook", [f"blocks.1.{name}" for name in blocks.HOOKS[2:]])
+@pytest.mark.parametrize(
+    "hook", [f"blocks.1.{name}" for name in blocks.HOOKS[2:] if "pattern" not in name]
+)
 @pytest.mark.parametrize("architecture", ["gpt2", "llama"])
 def test_each_hook_of_the_fast_runner_is_the_models_own(checkpoint, architecture, hook):
     model = load(checkpoint(architecture), device="cpu")

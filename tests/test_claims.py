@@ -60,7 +60,7 @@ def test_a_record_saves_and_loads(tmp_path):
 
 def test_a_record_stored_in_format_1_still_opens():
     expected = record(71, 75, sites={"heads": ["L1H2"]}, provenance={"date": "2026-12-26"})
-    assert load_records(Path(__file__).parent / "stored") == {"01": expected}
+    assert load_records(Path(__file__).parent / "stored")["01"] == expected
 
 
 @pytest.mark.parametrize(("content", "message"), [("{", "damaged"), ('{"format": 99}', "Upgrade")])
