@@ -104,7 +104,7 @@ def effects(
             raise SlantError(f"Two of the data give the {min(repeated)[0]}. Judge each apart.")
         found |= own
     named = [
-        shareable_name(x)
+        shareable_name(str(x))
         if isinstance(x, str | PathLike)
         else repr(x)
         if isinstance(x, Pairs)
