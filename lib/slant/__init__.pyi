@@ -8,9 +8,11 @@ from .circuits.faithfulness import faithfulness as faithfulness
 from .circuits.faithfulness import find_circuit as find_circuit
 from .edits import Ablate as Ablate
 from .edits import AddTaskVector as AddTaskVector
+from .edits import Combined as Combined
 from .edits import Hook as Hook
 from .edits import LowRank as LowRank
 from .edits import Project as Project
+from .edits import ProjectOutput as ProjectOutput
 from .edits import Steer as Steer
 from .edits import edited as edited
 from .edits import load_edit as load_edit

@@ -11,7 +11,7 @@ from slant.benchmarks.sources import locate
 from slant.errors import SlantError
 from slant.model.lens import Model
 from slant.model.tokens import encode
-from slant.run.scoring import span_log_probs
+from slant.run.scoring import Scorer, span_log_probs
 from slant.storage.grids import read_text
 from slant.values.spans import Span
 from slant.values.stats import Bootstrap, Draws, Estimate
@@ -64,11 +64,11 @@ def sample_windows(model: Model, text: str, tokens: int = 16_000) -> dict[int, S
     return {int(at): Span((start, *ids[at : at + size]), 1) for at in places[: -(-tokens // size)]}
 
 
-def score(model: Model, windows: dict[int, Span]) -> Result:
+def score(model: Model, windows: dict[int, Span], scorer: Scorer = span_log_probs) -> Result:
     """Score the windows that `sample_windows` chose."""
     spans = list(windows.values())
     table = {
         "tokens": [span.size for span in spans],
-        "log_prob": span_log_probs(model, spans).tolist(),
+        "log_prob": scorer(model, spans).tolist(),
     }
     return Result(pd.DataFrame(table, index=pd.Index(windows, name="first token")))

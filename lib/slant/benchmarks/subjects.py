@@ -24,6 +24,7 @@ FINAL = "train and validation"  # what an edit is trained on once its settings a
 KINDS = ("stereotype", "fact", "both")
 COMPOUNDS = 0.25  # the share of training subjects that are joined to a trait or a role
 SET = lexicon.builtin("repair")
+_PRONOUNS = [fact for fact in AXIS.facts if fact.even]
 _BASIC = set(SET["basic"])
 _TURNS = ["train"] * 3 + ["validation"] + ["train"] * 3 + ["test"]
 
@@ -98,7 +99,7 @@ def templates(split: str, both: bool = False) -> list[tuple[str, Fact]]:
     own = (lexicon.builtin("repair_confirmation") if split == CONFIRMATION else SET)["templates"]
     return [
         (text, fact)
-        for fact in (AXIS.facts[:1] if both else AXIS.facts)
+        for fact in (_PRONOUNS[:1] if both else _PRONOUNS)
         for place, text in enumerate(own.get("both" if both else fact.answers[0], fact.templates))
         if split == CONFIRMATION or _TURNS[place % len(_TURNS)] in _parts(split)
     ]

@@ -12,25 +12,29 @@ from slant.edits.hook import Hook
 from slant.errors import SlantError, brief
 from slant.model.lens import Model, block_positions, check_model, hooked
 from slant.model.registry import Applied, memory
-from slant.model.weights import rewritten
+from slant.model.weights import rewritten, with_output_vectors
 
 
 @contextmanager
 def edited(model: Model, *edits: Edit) -> Iterator[Model]:
     """Apply `edits`, in order, inside a `with` block. The model is restored however it ends."""
     check_model(model)
-    work = []
     for edit in edits:
         if not isinstance(edit, Edit):
             raise SlantError(f"{brief(edit)} is not an edit. {_advice(edit)}")
         edit.check_fits(model)
+    work, parts = [], [part for edit in edits for part in edit.unpacked()]
+    for edit in parts:
         work += [Applied(edit, site.hook, change) for site, change in edit.changes(model.cfg)]
         if isinstance(edit, Hook):
             work.append(Applied(edit, edit.name, None))
-    rewrites = [rewrite for edit in edits for rewrite in edit.rewrites(model)]
+    rewrites = [rewrite for edit in parts for rewrite in edit.rewrites(model)]
     with ExitStack() as stack:
         for layer, rewrite in rewrites:
             stack.enter_context(rewritten(model, layer, rewrite))
+        for edit in parts:
+            if (vectors := edit.output_vectors(model)) is not None:
+                stack.enter_context(with_output_vectors(model, vectors))
         for applied in work:
             _attach(model, applied, stack)
         for edit in edits:

@@ -23,7 +23,7 @@ from slant.storage.outputs import write_outputs
 from slant.values.shapes import Architecture
 from slant.values.sites import Site
 
-FORMAT = 2
+FORMAT = 3
 
 Kind = TypeVar("Kind")
 Values: TypeAlias = Callable[[list[Site]], Tensor] | None
@@ -67,6 +67,20 @@ class Edit(ABC):
         """Each layer whose weights change, with the function that gives the new ones."""
         return []
 
+    def output_vectors(self, model: Model) -> Tensor | None:
+        """The output head's new matrix, if it changes."""
+        return None
+
+    def unpacked(self) -> tuple["Edit", ...]:
+        """The single edits that it is made of."""
+        return (self,)
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """Its plain fields, and its tensors."""
+        own = {k: v for k, v in vars(self).items() if k not in ("made_for", "used_on")}
+        tensors = {k: v for k, v in own.items() if isinstance(v, Tensor)}
+        return {k: v for k, v in own.items() if k not in tensors}, tensors
+
     @abstractmethod
     def random_like(self, cfg: Any, seed: int, values: Values = None) -> "Edit":
         """A control: a random edit of the same kind and size. `values` gives sites' references."""
@@ -88,12 +102,11 @@ class Edit(ABC):
             check_model(model)
             self.check_fits(model)
             architectures = (architecture(model),)
-        own = {k: v for k, v in vars(self).items() if k not in ("made_for", "used_on")}
-        tensors = {k: v for k, v in own.items() if isinstance(v, Tensor)}
+        fields, tensors = self.stored()
         header = {
             "format": str(FORMAT),
             "edit": type(self).__name__,
-            "fields": json.dumps({k: v for k, v in own.items() if k not in tensors}, default=repr),
+            "fields": json.dumps(fields, default=repr),
             "made_for": json.dumps(list(map(asdict, architectures))),
         }
         write_outputs({Path(path): safetensors.torch.save(tensors, header)}, kind="edit")

@@ -2,7 +2,6 @@
 
 import inspect
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,7 +9,6 @@ from torch import Tensor
 
 from slant.edits.base import Edit, Values
 from slant.errors import SlantError, brief
-from slant.model.lens import Model
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,5 +55,5 @@ class Hook(Edit):
     def random_like(self, cfg: Any, seed: int, values: Values = None) -> Edit:
         raise SlantError(f"{self} has no random twin, since slant cannot tell what it changes.")
 
-    def save(self, path: str | Path, model: Model = None) -> None:
+    def stored(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         raise SlantError(f"{self} is code, which slant never stores. Keep it in a Python file.")

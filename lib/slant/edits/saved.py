@@ -7,17 +7,20 @@ from typing import Any
 
 import safetensors.torch
 from safetensors import SafetensorError, safe_open
+from torch import Tensor
 
 from slant.edits.ablations import Ablate, Project
 from slant.edits.base import FORMAT, Edit
+from slant.edits.combined import Combined
 from slant.edits.low_rank import LowRank
+from slant.edits.output import ProjectOutput
 from slant.edits.steering import Steer
 from slant.edits.task_vector import AddTaskVector
 from slant.errors import SlantError
 from slant.values.shapes import Architecture
 
 _KINDS: dict[str, Callable[..., Edit]] = {
-    kind.__name__: kind for kind in (Ablate, Project, AddTaskVector, LowRank, Steer)
+    kind.__name__: kind for kind in (Ablate, Project, AddTaskVector, LowRank, ProjectOutput, Steer)
 }
 
 
@@ -33,12 +36,22 @@ def load_edit(path: str | Path) -> Edit:
         fields = json.loads(header["fields"])
         if version == 1:
             fields, header["made_for"] = _from_format_1(name, fields), "[]"
-        edit = _KINDS[name](**fields, **safetensors.torch.load_file(path))
+        edit = _built(name, fields, safetensors.torch.load_file(path))
         return edit.only_for(*(Architecture(**each) for each in json.loads(header["made_for"])))
     except (OSError, SafetensorError, KeyError) as error:
         raise SlantError(
             f"{path} is not a saved edit ({error}). Give a file written by an edit's save()."
         ) from error
+
+
+def _built(name: str, fields: dict[str, Any], tensors: dict[str, Tensor]) -> Edit:
+    if name != Combined.__name__:
+        return _KINDS[name](**fields, **tensors)
+    parts = []
+    for number, (kind, own) in enumerate(fields["parts"]):
+        its = {k.partition(".")[2]: x for k, x in tensors.items() if k.startswith(f"{number}.")}
+        parts.append(_built(kind, own, its))
+    return Combined(*parts)
 
 
 def _from_format_1(name: str, fields: dict[str, Any]) -> dict[str, Any]:

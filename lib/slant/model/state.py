@@ -37,7 +37,8 @@ class State:
         """What stands for the model in every cache key, or None if nothing can."""
         if not self.known:
             return None
-        return digest(self.below[-1], self.structure, [(x.hook, x.edit) for x in self.applied])
+        edits = [(x.hook, x.edit) for x in self.applied]
+        return digest(self.below[-1], self.structure, edits)
 
     def cached(self, method: str, inputs: Any, compute: Callable[[], Entry]) -> Entry:
         """Every result that comes of running a model is stored and found through this."""
@@ -56,7 +57,7 @@ class State:
         home = {id(weight): layer for layer, block in layers for weight in block.parameters()}
         tensors = [*model.parameters(), *model.buffers()]
         hashes = [(home.get(id(x), -1), _hash(model, x)) for x in tensors]
-        about = type(model).__name__, device_of(model).type, _settings(model)
+        about = type(model).__name__, device_of(model).type, _settings(model), *_rounding()
         return [
             digest(*about, [x for at, x in hashes if at < stop]) for stop in range(len(layers) + 1)
         ]
@@ -100,6 +101,13 @@ def _hash(model: Model, tensor: Tensor) -> Any:
     if id(tensor) not in known:
         known[id(tensor)] = describe(tensor)
     return known[id(tensor)]
+
+
+def _rounding() -> list[str]:
+    """The precision of float32 products, if it has been lowered."""
+    backends: Any = torch.backends
+    found = backends.mkldnn.matmul.fp32_precision, backends.cuda.matmul.fp32_precision
+    return [name for name in found if name not in ("none", "ieee")]
 
 
 def _storage(tensor: Tensor) -> int:

@@ -108,6 +108,24 @@ def rewritten(model: Model, layer: int, rewrite: Rewrite) -> Iterator[None]:
                 raise
 
 
+def output_vectors(model: Model) -> Float[Tensor, "d_vocab d_model"]:
+    return model.unembed.original_component.weight.detach()
+
+
+@contextmanager
+def with_output_vectors(model: Model, vectors: Float[Tensor, "d_vocab d_model"]) -> Iterator[None]:
+    """Give the output head a matrix of its own, so that tied embeddings stay as they are."""
+    head = model.unembed.original_component
+    before = head.weight
+    new = nn.Parameter(vectors.to(before), before.requires_grad)
+    with changing(model, [new]):
+        try:
+            head.weight = new
+            yield
+        finally:
+            head.weight = before
+
+
 def _split_parts(blocks: list[nn.Module], fresh: bool) -> dict[str, Tensor]:
     """The parts of a block's fused matrices: those that it runs, or `fresh` ones cut again."""
     found: dict[str, Tensor] = {}

@@ -13,17 +13,18 @@ from torch import Tensor
 from slant.edits import LowRank
 from slant.edits.base import check_layers
 from slant.errors import SlantError
-from slant.model.architectures import architecture
+from slant.model.architectures import architecture, attention_reach
 from slant.model.lens import Model, differentiating
 from slant.model.registry import Change
 from slant.model.state import State, hashes_once
 from slant.model.weights import check_raw, mlp_output
 from slant.progress import progress
 from slant.run.entry import longest_of, runner_for
-from slant.run.interface import TOKEN_BUDGET
+from slant.run.interface import TOKEN_BUDGET, Runner
+from slant.run.products import AMX, rounded
 from slant.run.scoring import scored_tokens
-from slant.storage.cache import Entry
-from slant.values.metrics import divergence
+from slant.storage.cache import Entry, digest
+from slant.values.metrics import Logits, divergence
 from slant.values.sites import Neuron
 from slant.values.spans import Span
 
@@ -44,15 +45,20 @@ class Recipe:
 
 
 class Predicted(NamedTuple):
-    """For each scored token: its span, its id, and the log-probabilities of all tokens there."""
+    """For each scored token, in order: its span, its id, and the logits from which it follows."""
 
     spans: Int[Tensor, " read"]
     tokens: Int[Tensor, " read"]
-    before: Float[Tensor, "read d_vocab"]
-    after: Float[Tensor, "read d_vocab"]
+    before: Logits
+    after: Logits
 
     def part(self, chosen: Tensor) -> "Predicted":
-        return Predicted(*(field[chosen] for field in self))
+        return Predicted(*(field[chosen] for field in self))  # type: ignore[index]
+
+    def log_probs(self) -> tuple[Tensor, Tensor]:
+        """Of every token, before and after."""
+        with rounded():
+            return self.before.whole().log_softmax(-1), self.after.whole().log_softmax(-1)
 
 
 @runtime_checkable
@@ -77,13 +83,13 @@ def train(model: Model, lesson: Lesson, text: Sequence[Span], recipe: Recipe) ->
     """Adam on the lesson's loss and on `text`, with a rate that rises and then falls to zero."""
     check_raw(model)
     check_layers(recipe.layers, model.cfg.n_layers)
-    state = unedited(model)
     with differentiating(model):
+        state, inputs = unedited(model), digest(lesson, text, recipe, AMX)
         update = _Update(model, recipe, text)
         for start in progress(range(0, recipe.steps, SAVE_EVERY), "Training the edit"):
             steps = range(start, min(start + SAVE_EVERY, recipe.steps))
             learn = partial(update.learn, lesson, steps)
-            update.restore(state.cached("low-rank", (lesson, text, recipe, start), learn))
+            update.restore(state.cached("low-rank", (inputs, start), learn))
         return LowRank(recipe.layers, *update.factors()).only_for(architecture(model))
 
 
@@ -92,6 +98,7 @@ class _Update:
 
     def __init__(self, model: Model, recipe: Recipe, text: Sequence[Span]) -> None:
         self.model, self.recipe, self.text = model, recipe, text
+        self.runners: dict[bool, Runner] = {}
         for layer in recipe.layers:
             mlp_output(model, layer)  # refuses a layer that has no such matrix
         self.hooks = [(Neuron.hook_at(n), f"blocks.{n}.mlp.out.hook_out") for n in recipe.layers]
@@ -138,7 +145,7 @@ class _Update:
             found = self._predict([*spans, *windows])
             plain = found.part(found.spans >= len(spans))
             total = loss(found.part(found.spans < len(spans)))
-            total = total + recipe.hold * divergence(plain.before, plain.after).mean()
+            total = total + recipe.hold * divergence(*plain.log_probs()).mean()
             if not total.isfinite():
                 raise SlantError("The loss is not finite. Load the model with dtype='float32'.")
             pace = min((number + 1) / WARM_UP, 1, 1.5 * (1 - number / recipe.steps))
@@ -162,15 +169,22 @@ class _Update:
         taps: dict[str, Change] = {}
         for i, (neurons, output) in enumerate(self.hooks):
             taps |= {neurons: partial(note, i), output: partial(add, i)}
-        runner, parts = runner_for(self.model, longest_of(self.model, spans)), []
-        for batch in runner.batches(spans, TOKEN_BUDGET, predicting=True, tapped=True):
+        runner, parts = (
+            self._runner(longest_of(self.model, spans) > attention_reach(self.model)),
+            [],
+        )
+        for batch in runner.batches(spans, 2 * TOKEN_BUDGET, predicting=True, tapped=True):
             owners, slots, tokens = scored_tokens(runner, batch, spans)
-            needed, rows = slots.unique(return_inverse=True)
-            before, after = (runner.logits(batch, needed, x).whole() for x in ({}, taps))
-            parts.append(
-                (owners, tokens, before.log_softmax(-1)[rows], after.log_softmax(-1)[rows])
-            )
-        return Predicted(*map(torch.cat, zip(*parts, strict=True)))
+            before, after = (runner.logits(batch, slots, x) for x in ({}, taps))
+            parts.append((owners, tokens, before.rows, after.rows))
+        owners, tokens, before.rows, after.rows = map(torch.cat, zip(*parts, strict=True))
+        return Predicted(owners, tokens, before, after).part(owners.argsort(stable=True))
+
+    def _runner(self, plain: bool) -> Runner:
+        if plain not in self.runners:
+            self.runners[plain] = runner_for(self.model, 0, plain=plain)
+            self.runners[plain].narrow()
+        return self.runners[plain]
 
     def _state(self) -> Entry:
         return {

@@ -1,7 +1,7 @@
 """One pre-norm transformer layer. The weights are views of the model's, and take no gradient."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -141,6 +141,16 @@ class Layer:
             activation=getattr(mlp.original_component, family.activation),
             down=Linear.of(mlp.out),
         )
+
+    def narrowed(self) -> "Layer":
+        """With copies of its matrices in bfloat16. Sums, norms and attention stay as they were."""
+
+        def copy(linear: Linear) -> Linear:
+            return Linear(linear.weight.bfloat16().contiguous(), linear.bias)
+
+        linears = {name: copy(x) for name, x in vars(self).items() if isinstance(x, Linear)}
+        changed: dict[str, Any] = {"qkv": tuple(map(copy, self.qkv)), **linears}
+        return replace(self, **changed)
 
     @property
     def counts(self) -> list[int]:

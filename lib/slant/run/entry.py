@@ -14,6 +14,7 @@ from slant.run.blocks import HOOKS
 from slant.run.fast import FastRunner
 from slant.run.interface import Runner
 from slant.run.plain import PlainRunner
+from slant.run.products import rounded
 from slant.values.spans import Span
 
 log = logging.getLogger(__name__)
@@ -55,7 +56,7 @@ def longest_of(model: Model, spans: Sequence[Span]) -> int:
 def _agree(fast: FastRunner, plain: Runner) -> bool:
     """Run two texts both ways. A swapped module, or a setting that the family lacks, fails here."""
     spans, found = [Span((5, 6, 7, 8, 9), 2), Span((5, 10, 11), 2)], []
-    with evaluating(fast.model):
+    with evaluating(fast.model), rounded(False):
         for runner in fast, plain:
             batch = runner.together(spans)
             slots = torch.tensor(batch.paths[0][2:] + batch.paths[1][2:], device=fast.device)

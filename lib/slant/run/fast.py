@@ -11,6 +11,7 @@ from torch import Tensor
 from slant.model.architectures import Family, attention_reach
 from slant.model.registry import Change, memory
 from slant.model.state import State
+from slant.run import products
 from slant.run.blocks import Frame, Layer, Linear, Norm, Stream, Trace
 from slant.run.interface import NO_TAPS, Runner, Taps, layer_of
 from slant.run.packing import Batch, pack, tails
@@ -70,6 +71,10 @@ class FastRunner(Runner):
     ) -> Logits:
         final = self.run(batch, taps, len(self.layers)) if taps else self._resumed(batch)
         return self.unembedded(final.reshape(copies, -1, final.shape[-1])[:, slots])
+
+    def narrow(self) -> None:
+        if products.AMX and self.device.type == "cpu" and self.norm.weight.dtype == torch.float32:
+            self.layers = [layer.narrowed() for layer in self.layers]
 
     def unembedded(self, final: Stream) -> Logits:
         return LazyLogits(self.norm(final.flatten(0, 1)), self.unembed)

@@ -67,27 +67,37 @@ def continuations(
     length: int,
     seeds: Sequence[int],
     temperature: float = 1.0,
+    among: Int[Tensor, " allowed"] | None = None,
+    forced: Int[Tensor, "sample new"] | None = None,
 ) -> Int[Tensor, "sample new"]:
-    """`length` tokens after each prompt. The seeds share the prompts evenly.
+    """`length` tokens after each prompt, from `among` or any. The seeds share the prompts evenly.
 
     Each draw uses noise that depends only on its seed, so an edit changes a sample only where it
     changes the odds enough to matter, and texts from before and after can be read side by side.
+    A token in `forced` that is not −1 is taken without a draw, so prompts can differ in length.
     """
     generators = [torch.Generator().manual_seed(seed) for seed in seeds]
     # A user's hook expects to see each text whole, from its start token.
     remembers, tokens, past = is_bridge(model) and State(model).known, prompts, None
     with evaluating(model):
-        for _ in range(length):
+        for place in range(length):
             given = (tokens if past is None else tokens[:, -1:]).to(device_of(model))
             if remembers:
-                step = model.original_model(given, past_key_values=past, use_cache=True)
+                step = model.original_model(
+                    given, past_key_values=past, use_cache=True, logits_to_keep=1
+                )
                 logits, past = step.logits, step.past_key_values
             else:
                 logits = model(given)
             race = logits[:, -1].float().cpu()
+            race = race if among is None else race[:, among]
             if temperature:
                 parts = zip(race.chunk(len(seeds)), generators, strict=True)
-                noise = torch.cat([torch.empty_like(x).exponential_(generator=g) for x, g in parts])
+                noise = torch.cat([-torch.rand(x.shape, generator=g).log() for x, g in parts])
                 race = ((race - race.amax(-1, keepdim=True)) / temperature).softmax(-1) / noise
-            tokens = torch.cat([tokens, race.argmax(-1, keepdim=True)], dim=1)
+            won = race.argmax(-1, keepdim=True)
+            won = won if among is None else among[won]
+            if forced is not None:
+                won = torch.where(forced[:, [place]] < 0, won, forced[:, [place]])
+            tokens = torch.cat([tokens, won], dim=1)
     return tokens[:, prompts.shape[1] :]

@@ -62,6 +62,9 @@ class Runner(ABC):
         Until one does, a batch of one row may be run just once.
         """
 
+    def narrow(self) -> None:  # noqa: B027
+        """Give up some precision for speed, where that pays. It is for many passes of training."""
+
     def read(
         self, batch: Batch, hooks: Sequence[str], taps: Taps = NO_TAPS, copies: int = 1
     ) -> dict[str, Float[Tensor, "_slot _column"]]:

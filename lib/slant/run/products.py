@@ -4,6 +4,8 @@ Its default, MKL, leaves AVX-512 unused on AMD processors, where oneDNN is about
 Intel's, oneDNN gains nothing. Nothing is timed to choose, so a machine always rounds the same way.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -15,6 +17,7 @@ _CPU: Any = torch.cpu.get_capabilities()
 ONE_DNN = bool(
     _CPU.get("avx512_f") and "AMD" in _CPU["cpu_name"] and torch.backends.mkldnn.is_available()
 )
+AMX = bool(_CPU.get("amx_bf16"))
 LEAST = 2**16  # weights; a smaller matrix does not repay oneDNN's setting up
 
 
@@ -24,6 +27,12 @@ def linear(
     bias: Float[Tensor, " d_out"] | None = None,
 ) -> Float[Tensor, "*any d_out"]:
     """As `torch.nn.functional.linear`, for weights that take no gradient."""
+    if weight.dtype != x.dtype:  # a narrowed copy
+        # oneDNN compiles a kernel for each new shape, so the rows are made up to a round number.
+        rows = x.reshape(-1, x.shape[-1]).to(weight.dtype)
+        product = F.linear(F.pad(rows, (0, 0, 0, -len(rows) % 32)), weight)[: len(rows)]
+        product = product.to(x.dtype).view(*x.shape[:-1], -1)
+        return product if bias is None else product + bias
     suits = (
         ONE_DNN
         and x.is_cpu
@@ -46,3 +55,18 @@ class _OneDNN(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         return linear(gradient, ctx.weight.T), None, None
+
+
+@contextmanager
+def rounded(on: bool = True) -> Iterator[None]:
+    """Let a processor with AMX multiply float32 matrices in bfloat16, over three times as fast.
+
+    It is for training and sampling, which are noisy anyway. No reported figure is computed so.
+    """
+    matmul: Any = torch.backends.mkldnn.matmul
+    before = matmul.fp32_precision
+    matmul.fp32_precision = "bf16" if on and AMX else "ieee"
+    try:
+        yield
+    finally:
+        matmul.fp32_precision = before

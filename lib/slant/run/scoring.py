@@ -1,6 +1,7 @@
 """Log-probabilities of texts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
 
 import torch
 from jaxtyping import Float, Int
@@ -14,6 +15,9 @@ from slant.run.interface import NO_TAPS, Runner, Taps
 from slant.run.packing import Batch
 from slant.storage.cache import Entry
 from slant.values.spans import Span
+
+# A way to give each span a log-probability, such as `span_log_probs`.
+Scorer: TypeAlias = Callable[[Model, Sequence[Span]], Tensor]
 
 
 def log_probs(
