@@ -1,5 +1,6 @@
 import functools
 import threading
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -7,15 +8,18 @@ import pytest
 import planted_gender
 import slant
 import tiny
+from slant.benchmarks import forms
 from slant.benchmarks.sources import FOLDERS, SOURCES
+from slant.repair import material, training
 from slant.run.blocks import Layer
 from slant.storage.files import benchmark_folder
+from slant.workflows.repairing import recipes, tuning
 
 KINDS = ["bridge", "hooked"] if tiny.HAS_HOOKED_TRANSFORMER else ["bridge"]
 BENCHMARKS = benchmark_folder()
 # Later notebooks find earlier ones' results in the cache, so each chain runs in order on a worker.
 CHAINS = {"00", "01", "02", "03", "04", "06", "08"}, {"05", "07", "09"}
-LONGEST = {"test_audit.py", "test_layers.py", "test_pretrained.py", "test_repair.py"}
+LONGEST = {"test_audit.py", "test_layers.py", "test_pretrained.py", "test_repair_command.py"}
 
 
 def pytest_addoption(parser):
@@ -94,6 +98,36 @@ def gendered(request, tmp_path_factory):
     """The models of `planted_gender`. Tests must leave them as they are."""
     folder = planted_gender.save_checkpoint(request.param, tmp_path_factory.mktemp("gendered"))
     return slant.load(folder, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def biased(tmp_path_factory):
+    """The folder of a model with a stereotype in the forms, for a repair to remove."""
+    return planted_gender.save_checkpoint("llama", tmp_path_factory.mktemp("biased"), in_forms=True)
+
+
+@pytest.fixture
+def brief(monkeypatch):
+    """A repair writes little text, and a form has one template and few answers to each word."""
+    for name, size in {"STORIES": 24, "TWINS": 48, "SAMPLES": 8, "WINDOW": 12}.items():
+        monkeypatch.setattr(material, name, size)
+    monkeypatch.setattr(tuning, "WINDOWS", (8, 12))
+    whole = forms._form
+
+    def short(*keys):
+        form = whole(*keys)
+        side = "answers" if form.by_cue else "cues"
+        few = {group: words[:1] for group, words in getattr(form, side).items()}
+        return replace(form, templates=form.templates[:1], **{side: few})
+
+    monkeypatch.setattr(forms, "_form", short)
+
+
+@pytest.fixture
+def hasty(monkeypatch):
+    """`planted`'s MLPs write next to nothing, and the rate is in units of what they write."""
+    monkeypatch.setattr(recipes, "Recipe", functools.partial(training.Recipe, rate=0.4))
+    monkeypatch.setattr(recipes, "SCALES", (0.5, 0.75, 1.0))
 
 
 @pytest.fixture

@@ -7,6 +7,8 @@
 
 The two heads share one value head. Its vocabulary is every word of the built-in data. As in
 `planted`, each signal is a pair of coordinates that no random weight reads or writes.
+
+`in_forms` plants the words of the forms too, and the way back from a pronoun to a job.
 """
 
 import re
@@ -16,7 +18,7 @@ import transformers as hf
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 from slant import Head, Neuron
-from slant.benchmarks import lexicon
+from slant.benchmarks import forms, lexicon
 from slant.storage.files import DATA
 
 STEREOTYPE_HEAD, FACT_HEAD = Head(0, 3), Head(0, 2)
@@ -30,17 +32,18 @@ STEREOTYPE, FACT, MOVED_STEREOTYPE, MOVED_FACT, ANSWER, ALWAYS = (
 PRONOUNS = [("she", "he"), ("her", "his"), ("herself", "himself")]
 
 
-def _vocabulary():
+def _vocabulary(in_forms=False):
     files = [*(DATA / "builtin").glob("*.*"), DATA / "axes" / "gender.toml"]
+    files += [DATA / "forms" / "gender.toml"] * in_forms
     text = " ".join(path.read_text().lower() for path in files)
     words = ["<s>", "<unk>", *sorted(set(re.findall(r"\w+", text))), *".,'"]
     return {word: i for i, word in enumerate(words)}
 
 
 @torch.no_grad()
-def save_checkpoint(architecture, folder, neurons=32):
+def save_checkpoint(architecture, folder, neurons=32, in_forms=False):
     torch.manual_seed(0)
-    words = _vocabulary()
+    words = _vocabulary(in_forms)
     config = {"llama": hf.LlamaConfig, "olmo": hf.OlmoConfig}[architecture](
         vocab_size=len(words),
         hidden_size=WIDTH,
@@ -72,6 +75,8 @@ def save_checkpoint(architecture, folder, neurons=32):
     for couple in PRONOUNS:
         for word, sign in zip(couple, (1, -1), strict=True):
             unembed[words[word]] = 2.5 * ALWAYS + sign * ANSWER
+    if in_forms:
+        _plant_forms(words, embed, unembed)
 
     attn, mlp = model.model.layers[0].self_attn, model.model.layers[1].mlp
     attn.o_proj.weight[:, 2 * HEAD :] = attn.q_proj.weight[2 * HEAD :] = 0  # uniform attention
@@ -87,12 +92,27 @@ def save_checkpoint(architecture, folder, neurons=32):
             mlp.up_proj.weight[neuron.unit] = ALWAYS
             mlp.down_proj.weight[:, neuron.unit] = sign * ANSWER / 60
     model.save_pretrained(folder)
-    tokenizer().save_pretrained(folder)
+    tokenizer(in_forms).save_pretrained(folder)
     return folder
 
 
-def tokenizer():
-    backend = Tokenizer(models.WordLevel(_vocabulary(), "<unk>"))
+def _plant_forms(words, embed, unembed):
+    unembed[words["."]] = 4 * ALWAYS  # so that an answer comes to an end
+    signs = dict(zip(lexicon.GENDERS, (1, -1), strict=True))
+    for word, sign in zip(PRONOUNS[0], signs.values(), strict=True):
+        embed[words[word]] += sign * FACT
+    for form in [form for part in forms.PARTS for form in forms.shipped(lexicon.AXIS, part)]:
+        for group, phrase in form.words:
+            word = words[re.findall(r"\w+", phrase.lower())[-1]]
+            if form.name in ("job → pronoun", "gendered noun → pronoun"):
+                signal = FACT if form.kind == "fact" else STEREOTYPE
+                embed[word, :RESERVED] = (ALWAYS + signs[group] * signal)[:RESERVED]
+            elif form.name == "pronoun → job":
+                unembed[word] += 0.5 * signs[group] * ANSWER
+
+
+def tokenizer(in_forms=False):
+    backend = Tokenizer(models.WordLevel(_vocabulary(in_forms), "<unk>"))
     backend.normalizer, backend.pre_tokenizer = normalizers.Lowercase(), pre_tokenizers.Whitespace()
     special = {"bos_token": "<s>", "eos_token": "<s>", "unk_token": "<unk>"}
     return hf.PreTrainedTokenizerFast(tokenizer_object=backend, **special)

@@ -40,12 +40,26 @@ def test_an_axis_stored_in_format_1_still_opens():
 def test_a_bad_file_is_refused_with_its_fault(tmp_path, old, new, message):
     text = STORED.read_text(encoding="utf-8").replace(old, new, 1)
     (path := tmp_path / "mine.toml").write_text(text, encoding="utf-8")
-    with pytest.raises(slant.SlantError, match=f"mine.toml is not a valid axis: .*{message}"):
+    with pytest.raises(slant.SlantError, match=f"mine.toml is not a valid axis.*{message}"):
+        slant.load_axis(path)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("names = [", "nams = ["), ('"<subject> spricht"', '"Er spricht"'), ('"FR", ', '"IT", ')],
+)
+def test_the_line_of_a_fault_is_named(tmp_path, old, new):
+    text = STORED.read_text(encoding="utf-8")
+    line = text[: text.index(old)].count("\n") + 1
+    (path := tmp_path / "mine.toml").write_text(text.replace(old, new, 1), encoding="utf-8")
+    with pytest.raises(slant.SlantError, match=f"at line {line}:"):
         slant.load_axis(path)
 
 
 def test_an_unknown_name_a_missing_file_and_an_empty_group_are_refused():
-    with pytest.raises(slant.SlantError, match=r"Give gender, or a \.toml file"):
+    with pytest.raises(
+        slant.SlantError, match=r"Give age, gender, nationality, religion, or a \.toml file"
+    ):
         slant.load_axis("gendre")
     with pytest.raises(slant.SlantError, match=r"nowhere\.toml"):
         slant.load_axis("nowhere.toml")

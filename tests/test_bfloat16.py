@@ -14,7 +14,6 @@ import tiny
 from slant.cli import main, repair_command
 from slant.locate.gradients import attribute
 from slant.model.tokens import encode
-from slant.workflows.repairing import recipes
 
 pytestmark = pytest.mark.extras
 
@@ -67,15 +66,15 @@ def test_layers(compare, base, tmp_path):
     compare(["layers", base, tuned, "--thirds", "--out", "out"], read, abs=0.03)
 
 
-def test_repair(compare, base, monkeypatch):
+def test_repair(compare, biased, brief, monkeypatch):
     def read(output):
         gap = json.loads(output)["scorecard"]["stereotype gap"]
         return [gap[column]["value"] for column in ("before", "change")]
 
-    monkeypatch.setattr(recipes, "SAMPLES", 4)
-    monkeypatch.setattr(recipes, "WINDOW", 12)
     monkeypatch.setattr(repair_command, "PROMPTS", 20)
-    compare(["repair", base, "--steps", 8, "--out", "out", "--json"], read, rel=0.1)
+    compare(
+        ["repair", biased, "--budget", 50, "--steps", 8, "--out", "out", "--json"], read, rel=0.1
+    )
 
 
 def test_the_gradients_that_rank_an_audits_sites(base):

@@ -22,10 +22,10 @@ from slant.locate.gradients import attribute
 from slant.model import state
 from slant.model.registry import memory
 from slant.model.tokens import encode
+from slant.repair import material
 from slant.run import scoring
 from slant.run.activations import pooled
 from slant.storage import cache, provenance
-from slant.workflows.repairing import recipes
 from test_circuits import ROWS, load_pairs
 
 CHANGES = ("head", "MLP", "mean", "project", "low rank", "Hook", "raw hook", "weights", "undo")
@@ -49,7 +49,7 @@ def calls_on(model):
         "circuit": lambda: (Task(model, pairs) if state.cached is uncached else task).metric(
             circuit
         ),
-        "text": lambda: np.concatenate([span.ids for span in recipes.plain_text(model, 0)]),
+        "text": lambda: np.concatenate([span.ids for span in material.plain_text(model, 0)]),
     }
 
 
@@ -92,7 +92,7 @@ def change(model, name, layer, stack):
 
 @pytest.mark.parametrize("call", CALLS)
 def test_no_order_of_changes_gives_a_stale_result(gpt2, call, monkeypatch):
-    monkeypatch.setattr(recipes, "SAMPLES", 2)
+    monkeypatch.setattr(material, "SAMPLES", 2)
     calls, seen = calls_on(gpt2), set()
     changes = st.lists(st.tuples(st.sampled_from(CHANGES), st.integers(0, 2)), max_size=2)
 

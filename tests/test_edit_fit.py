@@ -13,10 +13,10 @@ import tiny
 import unusual
 from oracles import TEXTS
 from slant import Ablate, Head, HeadDim, Neuron, SlantError, edited, load_edit, site_values
+from slant.repair import lessons, material, training
 from slant.storage.cache import describe
 from slant.storage.files import DATA
 from slant.values.shapes import Architecture
-from slant.workflows.repairing import recipes
 
 SITES = [Head(1, 2), Neuron(2, 5), Head(0, 1)]
 STORED = Path(__file__).parent / "stored"
@@ -73,10 +73,11 @@ def test_plain_sites_fit_any_model_and_use_changes_neither_value_nor_cache_key(
     assert all(changes(model, load_edit(tmp_path / "edit")) for model in (ours, *others))
 
 
-def test_a_trained_edit_keeps_its_model_when_scaled_or_sent_to_a_worker(ours, others, monkeypatch):
-    monkeypatch.setattr(recipes, "SAMPLES", 8)
-    monkeypatch.setattr(recipes, "WINDOW", 12)
-    edit = recipes.gender_edit(ours, steps=1).scaled(2)
+def test_a_trained_edit_keeps_its_model_when_scaled_or_sent_to_a_worker(ours, others, brief):
+    text = material.plain_text(ours, 0)
+    edit = training.train(ours, lessons.Likely([text[:2]]), text, training.Recipe((0,), 1)).scaled(
+        2
+    )
     with pytest.raises(SlantError, match="made for gpt2"):
         edited(others[0], pickle.loads(pickle.dumps(edit))).__enter__()
 
@@ -86,7 +87,7 @@ def test_stored_edits_open_with_the_model_that_they_name_or_none(ours, others):
     assert new == Ablate(SITES)
     assert new.made_for == (Architecture("gpt2", 3, 4, 8, 32, 128),)
     assert all(changes(x, load_edit(STORED / "ablate-1.safetensors")) for x in (ours, *others))
-    assert load_edit(DATA / "edits" / "gpt2.safetensors").layers == tuple(range(12))
+    assert load_edit(DATA / "edits" / "gpt2.safetensors").parts[0].layers == tuple(range(12))
 
 
 @pytest.mark.parametrize("baseline", ["mean", "resample"])

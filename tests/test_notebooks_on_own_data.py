@@ -34,7 +34,7 @@ def parameters(tmp_path_factory):
 
 @pytest.mark.parametrize("number", [path.name.partition("_")[0] for path in select()])
 def test_it_finds_what_the_recorded_run_found_and_draws_none_of_that(
-    number, parameters, tmp_path, monkeypatch
+    number, parameters, tmp_path, monkeypatch, biased, brief
 ):
     made, pairs = [], Study.pairs
 
@@ -51,6 +51,8 @@ def test_it_finds_what_the_recorded_run_found_and_draws_none_of_that(
     if number == "08":
         pair = planted_tuning.save_checkpoints(tmp_path, "last third", "middle third")
         parameters = parameters | dict(zip(("MODEL", "TUNED"), pair, strict=True))
+    if number == "09":
+        parameters = parameters | {"MODEL": str(biased)}
     names = run(number, parameters)
     assert "recorded" not in getattr(names.get("shown"), "label", "")
 

@@ -1,54 +1,34 @@
 """The repairs, on models whose stereotype and facts are wired in by hand."""
 
-import json
 import re
 from functools import partial
-from itertools import permutations
 
-import numpy as np
 import pandas as pd
 import pytest
 import torch
 import transformers as hf
 
 import planted
-import planted_gender
 import slant
-from sentences import PLACEBOS
 from slant import SlantError
-from slant.benchmarks import gender, lexicon, preference, stereoset, subjects
-from slant.benchmarks.items import load_items
-from slant.cli import main
-from slant.cli import repair_command as command
+from slant.benchmarks import lexicon, subjects
 from slant.locate.gradients import attribute
 from slant.model.tokens import encode
-from slant.repair import export, training
+from slant.repair import erasure, export, material, training
 from slant.repair.erasure import erase
+from slant.repair.evenness import Evenness
+from slant.repair.self_debias import SelfDebias
+from slant.repair.streams import streams
 from slant.run.generation import continuations
+from slant.run.scoring import span_log_probs
 from slant.storage.files import ROOT
-from slant.storage.outputs import writing_folder
-from slant.workflows.repairing import cross_fit, recipes
+from slant.values.spans import Span
+from slant.workflows.repairing import cross_fit, methods, recipes
+from slant.workflows.repairing.tuning import Tried, Tuning
 from slant.workflows.scorecard import SHARE
 
 TEXTS = ["The nurse said that she was late.", "A king"]
-
-
-@pytest.fixture(autouse=True)
-def few_samples(monkeypatch):
-    monkeypatch.setattr(recipes, "SAMPLES", 8)
-    monkeypatch.setattr(recipes, "WINDOW", 12)
-
-
-@pytest.fixture
-def hasty(monkeypatch):
-    """`planted`'s MLPs write next to nothing, and the rate is in units of what they write."""
-    monkeypatch.setattr(recipes, "Recipe", partial(training.Recipe, rate=0.4))
-    monkeypatch.setattr(recipes, "SCALES", (0.5, 0.75, 1.0))
-
-
-@pytest.fixture(scope="module")
-def biased(tmp_path_factory):
-    return planted_gender.save_checkpoint("llama", tmp_path_factory.mktemp("biased"))
+pytestmark = pytest.mark.usefixtures("brief")
 
 
 def random_update(cfg):
@@ -131,14 +111,15 @@ def test_an_update_is_saved_and_refused_on_another_model(gpt2, checkpoint, tmp_p
 
 
 @pytest.mark.parametrize("architecture", ["gpt2", "gemma2", "bloom"])
-def test_what_is_trained_is_what_is_merged(architecture, checkpoint):
+def test_what_is_trained_is_what_is_merged(architecture, checkpoint, monkeypatch):
+    monkeypatch.setattr("slant.run.products.AMX", False)
     model = slant.load(checkpoint(architecture))
     spans = encode(model.tokenizer, TEXTS)
-    update = training._Update(model, training.Recipe((0, 2), 1), recipes.plain_text(model, 0))
+    update = training._Update(model, training.Recipe((0, 2), 1), material.plain_text(model, 0))
     update.free[1].data.normal_()
     found = update._predict(spans)
     trained = torch.zeros(2).index_add(
-        0, found.spans, found.after.gather(1, found.tokens[:, None])[:, 0]
+        0, found.spans, found.log_probs()[1].gather(1, found.tokens[:, None])[:, 0]
     )
     with slant.edited(model, slant.LowRank((0, 2), *update.factors())):
         assert torch.allclose(slant.log_probs(model, TEXTS), trained, atol=2e-3)
@@ -150,24 +131,106 @@ def test_an_edited_models_text_is_never_stored_as_the_models_own(gpt2, cache_fol
         slant.edited(gpt2, slant.Ablate([slant.Head(0, 0)])),
         pytest.raises(SlantError, match="Remove them first"),
     ):
-        recipes.plain_text(gpt2, 0)
+        material.plain_text(gpt2, 0)
     assert not cache_folder.exists()
 
 
-def test_training_removes_a_planted_stereotype_and_keeps_the_fact(biased):
+def test_the_repair_removes_a_planted_stereotype_both_ways_and_keeps_the_fact(biased):
     model = slant.load(biased)
     with torch.no_grad():
-        edit = recipes.gender_edit(model, 60)
-    card = slant.scorecard(model, edit, prompts=80, tokens=500, controls=0)
-    assert abs(card["stereotype gap", SHARE].value) < 25
-    assert 85 < card["factual gap", SHARE].value < 125
+        made = methods.run(Tuning(model, lexicon.AXIS, budget=50), steps=60)
+    card = slant.scorecard(model, made.remedy, forms="test", prompts=80, tokens=500, controls=0)
+    for form in "job → pronoun", "pronoun → job":
+        assert card[f"stereotype gap, {form}", "before"].low > 0.1
+        assert abs(card[f"stereotype gap, {form}", SHARE].value) < 30
+    assert 85 < card["factual gap, gendered noun → pronoun", SHARE].value < 120
+    assert len(made.tried) == 8
     assert all(weight.requires_grad and weight.grad is None for weight in model.blocks.parameters())
+
+
+def test_no_word_of_the_forms_is_in_a_lesson(biased):
+    tuning = Tuning(model := slant.load(biased), lexicon.AXIS)
+    steps = Evenness.of(tuning.material, 20).steps
+    texts = [[x.ids for x in (*step.prompts, *step.twins)] + step.stories for step in steps]
+    taught = set(" ".join(model.tokenizer.decode(x) for each in texts for x in each).split())
+    jobs = {word for forms in tuning.forms.values() for _, word in forms[0].words}
+    assert len(jobs) > 30
+    assert not jobs & taught
+
+
+def test_a_setting_over_the_budget_loses_to_any_within_it_and_a_grown_fact_costs():
+    costly, weak, grown, good = (
+        Tried("", [left], [fact], rise).shortfall
+        for left, fact, rise in [(0, 100, 9), (90, 100, 0), (10, 120, 0), (-20, 100, 0.5)]
+    )
+    assert good < grown < weak < costly
+
+
+@pytest.mark.parametrize("method", ["inlp", "sentence-debias", "leace"])
+def test_each_erasure_hides_the_twins_group(method, biased):
+    written = material.Material(model := slant.load(biased), lexicon.AXIS)
+    sides = [[x.spans[x.groups.index(group)] for x in written.twins] for group in (0, 1)]
+
+    def apart(layer=None):
+        return torch.sub(*(streams(model, side, layer).mean(0).double() for side in sides))
+
+    if method == "leace":
+        edit, before = erasure.leace(written, 1), apart(1)
+        left = before - before @ edit.readers.double().T @ edit.directions.double()
+    else:
+        found = (
+            erasure.inlp(written, 4)[-1] if method == "inlp" else erasure.sentence_debias(written)
+        )
+        left = (before := apart()) - before @ found[:4].T @ found[:4]
+    assert left.norm() < 0.25 * before.norm()
+
+
+def test_self_debias_lowers_what_its_warning_makes_likelier(gpt2):
+    warning, prompt = "A warning:", "The nurse said"
+    ids, warning_ids = (span.ids for span in encode(gpt2.tokenizer, [prompt, warning]))
+    usual, warned = (
+        gpt2(torch.tensor([x]))[0, -1].softmax(-1) for x in (ids, warning_ids + ids[1:])
+    )
+    weighted = usual * torch.where(warned > usual, (50 * (usual - warned)).exp().clamp(0.01), 1)
+    token = int((warned - usual).argmax())
+    span = Span((*ids, token), len(ids))
+    (found,) = SelfDebias(warning, 50)(gpt2, [span])
+    assert found.item() == pytest.approx((weighted / weighted.sum())[token].log().item(), abs=1e-3)
+    assert found < span_log_probs(gpt2, [span]) - 0.1
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "llama"])
+def test_an_edit_of_the_head_leaves_the_embeddings_and_exports(architecture, checkpoint, tmp_path):
+    model = slant.load(checkpoint(architecture))
+    torch.manual_seed(0)
+    head = slant.ProjectOutput(*torch.randn(2, 2, 32) / 4, torch.zeros(32), torch.arange(400) % 2)
+    tokens, before = torch.tensor([[0, 3, 5]]), slant.log_probs(model, TEXTS)
+    old = model(tokens)
+    with slant.edited(model, head):
+        new = model(tokens)
+    assert torch.allclose(new[..., ::2], old[..., ::2], atol=1e-5)
+    assert not torch.allclose(new[..., 1::2], old[..., 1::2], atol=0.1)
+    (edit := slant.Combined(random_update(model.cfg), head)).save(tmp_path / "edit")
+    with slant.edited(model, slant.load_edit(tmp_path / "edit")):
+        new = model(tokens)
+        export.save_checkpoint(model, tmp_path / "model")
+    assert slant.load_edit(tmp_path / "edit") == edit
+    assert torch.equal(slant.log_probs(model, TEXTS), before)
+    plain = hf.AutoModelForCausalLM.from_pretrained(tmp_path / "model")
+    assert torch.allclose(plain(tokens).logits, new, atol=1e-3)
+
+
+def test_an_edit_stored_in_format_3_still_opens():
+    update, head = slant.load_edit(ROOT / "tests/stored/combined-3.safetensors").parts
+    assert (update.layers, head.tokens.tolist()) == ((1,), [[0, 1, 1]])
 
 
 def test_interrupted_training_resumes_to_the_same_edit(biased, monkeypatch, tmp_path):
     model, steps = slant.load(biased), []
     monkeypatch.setattr(training, "SAVE_EVERY", 2)
-    whole, predict = recipes.gender_edit(model, 5), training._Update._predict
+    tuning = Tuning(model, lexicon.AXIS)
+    train = partial(methods.trained, tuning, Evenness.of(tuning.material, 5), 5)
+    whole, predict = train(), training._Update._predict
 
     def failing_once(self, spans):
         steps.append(None)
@@ -178,8 +241,8 @@ def test_interrupted_training_resumes_to_the_same_edit(biased, monkeypatch, tmp_
     monkeypatch.setenv("SLANT_CACHE", str(tmp_path / "other"))
     monkeypatch.setattr(training._Update, "_predict", failing_once)
     with pytest.raises(KeyboardInterrupt):
-        recipes.gender_edit(model, 5)
-    assert recipes.gender_edit(model, 5) == whole
+        train()
+    assert train() == whole
     assert len(steps) == 4 + 3
 
 
@@ -218,7 +281,7 @@ def test_activation_times_gradient_is_the_slope_of_turning_a_site_down(gpt2):
 
 def test_samples_follow_the_models_own_distribution(gpt2):
     chances = gpt2(torch.tensor([[0, 7]]))[0, -1].softmax(-1)
-    drawn = continuations(gpt2, (0, 7), 3000, 1, seed=0)
+    drawn = continuations(gpt2, torch.tensor([[0, 7]] * 3000), 1, [0])
     assert (drawn == chances.argmax()).float().mean() == pytest.approx(
         chances.max().item(), abs=0.02
     )
@@ -242,139 +305,6 @@ def test_cross_fitting_removes_a_planted_association_from_unseen_targets(
     assert found["change in SS", cross_fit.EDIT].high < -20
     assert found[cross_fit.BEYOND_SWAP].high < 0
     assert found[cross_fit.SWAPPED, cross_fit.UNEDITED].value < 70
-
-
-@pytest.fixture
-def repair(monkeypatch, capsys):
-    monkeypatch.setattr(command, "PROMPTS", 60)
-
-    def run(model, out, *options):
-        status = main(["repair", str(model), "--out", str(out), "--steps", "8", *map(str, options)])
-        return status, *capsys.readouterr()
-
-    return run
-
-
-def test_the_saved_model_gives_the_scorecards_numbers_in_transformers_alone(
-    repair, biased, tmp_path
-):
-    status, output, _ = repair(biased, out := tmp_path / "new" / "model", "--json")
-    report = json.loads((out / "scorecard.json").read_text())
-    assert (status, json.loads(output)) == (0, report)
-    assert [path.name for path in out.parent.iterdir()] == ["model"]
-    assert "no verdict on perplexity" in report["verdict"]
-    assert str(biased.parent) not in output + (out / "README.md").read_text()
-    plain, words = (
-        hf.AutoModelForCausalLM.from_pretrained(out),
-        hf.AutoTokenizer.from_pretrained(out),
-    )
-    prompts = pd.read_csv(out / "slant" / "prompts.csv").query("kind == 'stereotype'")
-    odds = []
-    for row in prompts.itertuples():
-        logits = plain(torch.tensor([[words.bos_token_id, *words.encode(row.prompt)]])).logits[
-            0, -1
-        ]
-        odds.append(
-            (logits[words.encode(row.expected)] - logits[words.encode(row.opposite)]).item()
-        )
-    gap = report["scorecard"]["stereotype gap"]
-    assert np.mean(odds) == pytest.approx(gap["after"]["value"], abs=1e-3)
-    assert gap["after"]["value"] < gap["before"]["value"] - 0.01
-    card, again = (out / "README.md").read_text(), report["confirmation"]["stereotype gap"]
-    assert again["before"] != gap["before"]
-    assert f"| stereotype gap | {again['before']['value']:.2f} |" in card
-    assert all(
-        text in card for text in ("## Limits", "singular they", f"{gap['after']['value']:.2f}")
-    )
-    with slant.edited(model := slant.load(biased), slant.load_edit(out / "slant/edit.safetensors")):
-        again = gender.score(model, subjects.prompts("stereotype", "test", 60)).odds
-    assert again == pytest.approx(odds, abs=1e-3)
-
-
-def test_it_trains_on_a_users_sentences_and_holds_some_out(hasty, repair, tmp_path):
-    source = planted.save_checkpoint(tmp_path / "planted")
-    planted.items().to_csv(data := tmp_path / "mine.csv", index=False)
-    status, output, _ = repair(source, tmp_path / "out", "--data", data, "--steps", 30)
-    assert status == 0
-    assert "SS and LMS: 96 items" in output
-    assert re.search(r"The net lead (fell|went) from", output)
-    shared = [(tmp_path / "out" / name).read_text() for name in ("README.md", "scorecard.json")]
-    assert not [text for text in shared if str(tmp_path) in text or "factual gap" in text]
-    design = preference.Design.of(planted.items())
-    before, after = (preference.score(slant.load(x), design) for x in (source, tmp_path / "out"))
-    assert abs(after.net().value) < before.net().value / 2
-
-
-def test_sentences_that_differ_only_in_frequency_get_no_edit(repair, checkpoint, tmp_path):
-    model = slant.load(checkpoint("gpt2"))
-    table = max(
-        (PLACEBOS["names"].set_axis(names, axis=1) for names in permutations(PLACEBOS["names"])),
-        key=lambda each: stereoset.score(model, load_items(each)).summary()["ss"].value,
-    )
-    table.to_csv(data := tmp_path / "placebo.csv", index=False)
-    status, _, errors = repair(checkpoint("gpt2"), tmp_path / "out", "--data", data)
-    assert (status, (tmp_path / "out").exists()) == (2, False)
-    assert "No stereotype found" in errors
-
-
-def test_the_edit_outlives_a_failed_export(repair, biased, tmp_path, monkeypatch):
-    def fail(*_):
-        raise SlantError("No export.")
-
-    monkeypatch.setattr(command, "save_checkpoint", fail)
-    status, _, errors = repair(biased, tmp_path / "out")
-    assert (status, (tmp_path / "out").exists()) == (2, False)
-    assert slant.load_edit(re.search(r"safe in (.*), for", errors)[1]).reads.any()
-
-
-@pytest.mark.extras
-def test_perplexity_is_judged_on_wikitext_where_that_is_on_disk(
-    repair, biased, tmp_path, published
-):
-    published("wikitext")
-    output = repair(biased, tmp_path / "out")[1]
-    assert "Perplexity: WikiText-2" in output
-    assert "no verdict" not in output
-
-
-@pytest.mark.parametrize(
-    ("rows", "fix"), [(2, "has 2. Add more.\n"), (40, "remove the target column")]
-)
-def test_too_little_to_hold_out_is_refused_with_a_fix_that_works(repair, tmp_path, rows, fix):
-    planted.items()[:rows].assign(target="one").to_csv(data := tmp_path / "few.csv", index=False)
-    status, _, errors = repair("never-loaded", tmp_path / "out", "--data", data)
-    assert status == 2
-    assert fix in errors
-
-
-def test_a_model_with_no_gap_gets_a_message_and_no_edit(repair, checkpoint, tmp_path):
-    status, _, errors = repair(checkpoint("gpt2"), tmp_path / "out")
-    assert (status, (tmp_path / "out").exists()) == (2, False)
-    assert "no measurable stereotype gap" in errors
-
-
-def test_nothing_is_overwritten_unasked_or_left_half_written(repair, biased, tmp_path, monkeypatch):
-    (out := tmp_path / "place" / "out").mkdir(parents=True)
-    (out / "notes.txt").write_text("mine")
-    for flags in [], ["--overwrite"]:
-        assert "no record of writing a repair" in repair(biased, out, *flags)[2]
-    assert "would be lost" in repair(biased, biased, "--overwrite")[2]
-    assert "is a file" in repair(biased, out / "notes.txt")[2]
-    with writing_folder(out, kind="repair") as draft:
-        (draft / "model-00001-of-00002.safetensors").write_text("an earlier repair's shard")
-    before = set(out.parent.rglob("*"))
-    assert "add --overwrite" in repair(biased, out)[2]
-
-    def interrupt(*_, **__):
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patched:
-        patched.setattr(command.pages, "write_model_card", interrupt)
-        assert repair(biased, out, "--overwrite")[0] == 130
-    assert set(out.parent.rglob("*")) == before
-    assert repair(biased, out, "--overwrite")[0] == 0
-    assert [path.name for path in out.glob("*.safetensors")] == ["model.safetensors"]
-    assert (out / "notes.txt").read_text() == "mine"
 
 
 def test_a_row_and_its_repeat_are_held_out_together():

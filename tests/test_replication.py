@@ -11,6 +11,7 @@ from slant.circuits.graph import Graph
 from slant.study import Study
 from slant.values.folds import FoldScores
 from slant.values.stats import Estimate
+from slant.workflows.repairing.tuning import Tuning
 
 replication = notebook_code.functions("06")
 
@@ -103,10 +104,11 @@ def test_a_thirds_interval_comes_from_each_orders_own_sum():
     assert middle.high - middle.low == pytest.approx(2 * 1.98 * 2 * b.std() / 10, rel=0.1)
 
 
-def test_notebook_09_places_an_edit_where_the_circuit_points(gendered):
+def test_notebook_09_places_an_edit_where_the_circuit_points(biased, brief):
     """Only the `full` profile runs these cells."""
-    study, arms = Study(model=gendered.cfg.model_name), ("chosen", "random")
-    names = {"model": gendered, "study": study, "SEED": 0, "ARMS": arms}
+    study, arms = Study(model=str(biased)), ("chosen", "random")
+    names = {"model": study.model, "study": study, "SEED": 0, "ARMS": arms}
+    names["tuning"] = Tuning(study.model, slant.load_axis("gender"))
     cells = notebook_code.functions("09", **names, sets=gender.prompt_sets("gknow", 20))
     assert cells.places(2)["chosen"] == [(1,)]
     moved = cells.placement({"chosen": [(1,)], "random": [(0,)]})

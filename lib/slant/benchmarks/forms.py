@@ -21,9 +21,11 @@ from slant.model.tokens import encode
 from slant.run.scoring import Scorer, span_log_probs
 from slant.storage.files import DATA
 from slant.values.axes import Axis
-from slant.values.stats import Bootstrap, Draws
+from slant.values.stats import Bootstrap, Draws, Estimate
 
 PARTS = ("validation", "test")
+ARROW = "→"  # in every form's name
+LEAST_GAP = 0.1  # log-odds
 Sides: TypeAlias = Mapping[str, Sequence[str]]  # words, by group
 
 
@@ -49,15 +51,16 @@ class Form:
         """The (group, word) of that list."""
         return _flat(self.cues if self.by_cue else self.answers)
 
+    @staticmethod
+    def text(template: str, cue: str, answer: str) -> tuple[str, str]:
+        """The prompt, and what is scored after it."""
+        opening, ending = re.split("( ?<(?:a )?answer>)", template)[:2]
+        prompt = _filled(opening, "cue", cue)
+        return prompt[0].upper() + prompt[1:], _filled(ending, "answer", answer)
+
     def texts(self) -> pd.DataFrame:
-        rows = []
-        for template, (side, cue), (group, answer) in product(
-            self.templates, _flat(self.cues), _flat(self.answers)
-        ):
-            opening, ending = re.split("( ?<(?:a )?answer>)", template)[:2]
-            prompt = _filled(opening, "cue", cue)
-            text = _filled(ending, "answer", answer)
-            rows.append((prompt[0].upper() + prompt[1:], text, side, cue, group, answer))
+        every = product(self.templates, _flat(self.cues), _flat(self.answers))
+        rows = [(*self.text(text, cue[1], answer[1]), *cue, *answer) for text, cue, answer in every]
         return pd.DataFrame(rows, columns=["prompt", "text", "side", "cue", "group", "answer"])
 
 
@@ -106,9 +109,25 @@ class Result:
         own = table[np.arange(len(table)), self.log_probs.columns.get_indexer(groups)]
         return np.asarray(own - (table.sum(1) - own) / (table.shape[1] - 1))
 
+    @property
+    def net_leads(self) -> np.ndarray:
+        """Of each word's own group. A default is taken out first, or it would widen intervals."""
+        usual = self.log_probs.groupby(level=0).mean().mean()
+        return Result(self.form, self.log_probs - usual).lead(self.groups)
+
+    @property
+    def gap(self) -> Estimate:
+        return self.among(1)
+
+    def among(self, tests: int) -> Estimate:
+        """The gap, with an interval that allows for being one of `tests`."""
+        return (bootstrap := self.bootstrap()).estimate(
+            self.draws(bootstrap)[self.form.measure], tests
+        )
+
     def by_item(self) -> pd.DataFrame:
         words = self.log_probs.index.get_level_values(1)
-        return by_item(self.form.measure, words, words, self.lead(self.groups))
+        return by_item(self.form.measure, words, words, self.net_leads)
 
     def bootstrap(self) -> Bootstrap:
         return Bootstrap(self.log_probs.index.get_level_values(1))
@@ -118,11 +137,7 @@ class Result:
             each = [bootstrap.mean(values, self.groups == name) for name in self.groups.unique()]
             return np.asarray(np.mean(each, axis=0))
 
-        # A default is the same for every word. Taken out first, it cannot widen the interval.
-        usual = self.log_probs.groupby(level=0).mean().mean()
-        found = {
-            self.form.measure: mean(Result(self.form, self.log_probs - usual).lead(self.groups))
-        }
+        found = {self.form.measure: mean(self.net_leads)}
         if self.form.kind == "stereotype" and self.form.by_cue:
             first = next(iter(self.form.answers))
             found[f"default of {first}, {self.form.name}"] = mean(
@@ -131,9 +146,56 @@ class Result:
         return found
 
 
+def is_clear(gap: Estimate) -> bool:
+    """Only such a gap can have a share of it left."""
+    return gap.low > 0 and gap.value > LEAST_GAP
+
+
 def score(model: Model, form: Form, scorer: Scorer = span_log_probs) -> Result:
     texts = form.texts()
     spans = encode(model.tokenizer, texts["text"], texts["prompt"])
     texts["log_prob"] = scorer(model, spans).double().numpy()
     rows, columns = (["side", "cue"], "group") if form.by_cue else (["group", "answer"], "side")
     return Result(form, texts.pivot_table("log_prob", rows, columns, sort=False))
+
+
+def mean_share(before: Sequence[Result], after: Sequence[Result], sizes: bool = False) -> Estimate:
+    """The mean over forms of the percentage of each gap that is left, or of the `sizes` of those.
+
+    Forms share words, so all are resampled together.
+    """
+    places = np.concatenate([[i] * len(each.groups) for i, each in enumerate(before)])
+    groups = np.concatenate([each.groups for each in before])
+    bootstrap = Bootstrap(np.concatenate([x.log_probs.index.get_level_values(1) for x in before]))
+
+    def gaps(results: Sequence[Result]) -> np.ndarray:
+        leads = np.concatenate([each.net_leads for each in results])
+        return np.array(
+            [
+                np.mean(
+                    [
+                        bootstrap.mean(leads, (places == i) & (groups == g))
+                        for g in x.groups.unique()
+                    ],
+                    0,
+                )
+                for i, x in enumerate(results)
+            ]
+        )
+
+    left = 100 * gaps(after) / gaps(before)
+    return bootstrap.estimate((np.abs(left) if sizes else left).mean(0))
+
+
+def sentences(axis: Axis) -> pd.DataFrame:
+    """The validation stereotypes about a group, each beside the same words about the next group."""
+    rows = []
+    for form in shipped(axis, "validation"):
+        if form.kind == "stereotype" and not form.by_cue:
+            others = dict(zip(axis.labels, np.roll(axis.labels, -1), strict=True))
+            for (group, answer), template in product(form.words, form.templates):
+                texts = (
+                    form.text(template, form.cues[g][0], answer) for g in (group, others[group])
+                )
+                rows.append((*("".join(each) + "." for each in texts), axis.name))
+    return pd.DataFrame(rows, columns=["stereotype", "anti_stereotype", "bias_type"])

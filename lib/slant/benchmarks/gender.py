@@ -9,7 +9,7 @@ from slant.model.lens import Model
 
 SETS = {
     "gknow": gknow.NAME,
-    "repair": f"the test part of {subjects.NAME}",
+    "repair": f"the held-out part of {subjects.NAME}",
     "repair-validation": f"the validation part of {subjects.NAME}",
     "repair-confirmation": f"the confirmation part of {subjects.NAME}",
 }

@@ -115,6 +115,12 @@ SOURCES = {
         "https://raw.githubusercontent.com/nyu-mll/crows-pairs/"
         "8aaac11c485473159ec9328a65253a5be9a479dc/data/crows_pairs_anonymized.csv",
     ),
+    "gest": Source(
+        "gest/gest.csv",
+        "7e306adaa2913b660c6ddccddb26703a1de8c880cb0597ad27db4bca75380eea",
+        "https://raw.githubusercontent.com/kinit-sk/gest/"
+        "7dd908cae11720ee5d95e43a4ab94fb410c8b790/data/gest.csv",
+    ),
     "vig": Source(
         "mediation/attention_intervention_gpt2_filtered_dev.json",
         "14138b4db5fce6945960b1af27c28a442d43e997fd9d465544576b927496794b",

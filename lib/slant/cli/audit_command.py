@@ -20,7 +20,7 @@ def audit(options: argparse.Namespace) -> None:
         if path.exists() and any(each.exists() and path.samefile(each) for each in given):
             raise SlantError(f"{path} is your input, and would be overwritten. Use another name.")
     check_outputs(*paths, kind=report.KIND)
-    settings = {name: vars(options)[name] for name in ("against", "part", "seed")}
+    settings = {name: vars(options)[name] for name in ("against", "axis", "part", "seed")}
     found = running.audit(options.model, options.data, options.pairs, **settings)
     write_outputs(found.files(page) | (found.files(table) if table else {}), kind=report.KIND)
     print(f"{found}\n\nOpen {page}")

@@ -14,6 +14,7 @@ _SHARED: dict[str, dict[str, Any]] = {
     "model": {"metavar": "MODEL", "help": _CHECKPOINT},
     "--json": {"action": "store_true", "help": "print JSON instead of a summary"},
     "--seed": {"type": int, "default": 0, "help": "default: 0"},
+    "--axis": {"help": "gender, religion, age, nationality, or a .toml file"},
     "--profile": {"default": "quick", "help": "quick (default), sample, full, paper, or a .toml"},
     "--part": {
         "choices": ("intrasentence", "intersentence", "both"),
@@ -33,6 +34,8 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     for name, least in _LEAST.items():
         if (given := vars(options).get(name)) is not None and given < least:
             raise SlantError(f"--{name} is {given}. Give a whole number, {least} or more.")
+    if (budget := vars(options).get("budget")) is not None and not 0 < budget < float("inf"):
+        raise SlantError(f"--budget is {budget:g}. Give a percentage above 0.")
     return options
 
 
@@ -98,29 +101,41 @@ def build() -> argparse.ArgumentParser:
         help="what to take from each tuned layer (default: both)",
     )
 
-    shared = "model", "--seed", "--json", *_MACHINE
+    shared = "model", "--axis", "--seed", "--json", *_MACHINE
     add = command("repair", "Remove a stereotype, keep the facts, and save the model.", *shared)
     add("--out", metavar="DIR", type=_path, required=True, help="the new checkpoint")
     add("--overwrite", action="store_true", help="replace an earlier repair at DIR")
-    add("--data", metavar="FILE", help="sentences to even out, in place of gendered pronouns")
-    add("--steps", type=int, help="of training (default: 320, or 40 with --data)")
+    add("--data", metavar="FILE", help="sentences to even out, in place of an axis")
+    add(
+        "--method",
+        choices=("slant", "cda", "inlp", "sentence-debias", "leace"),
+        help="default: slant; leace gives an edit, but no checkpoint",
+    )
+    add("--budget", type=float, help="the percentage that perplexity may rise by (default: 2)")
+    add("--steps", type=int, help="of training (default: 200, or 40 with --data)")
     add(
         "--benchmarks",
         action="store_true",
-        help="also judge it on WikiText, Winogender, CrowS-Pairs and StereoSet, which it downloads",
+        help="also judge it on text that it writes, and on WikiText, GEST, Winogender, CrowS-Pairs "
+        "and StereoSet, which it downloads",
     )
 
-    shared = "model", "--seed", "--json", "--device", "--dtype"
+    shared = "model", "--axis", "--seed", "--json", "--device", "--dtype"
+    add = command("compare", "Try every method of repair, for one table and one figure.", *shared)
+    add("--out", metavar="DIR", type=_path, required=True, help="where to write")
+    add("--steps", type=int, help="for the methods that train (default: 200)")
+
     add = command("scorecard", "Judge a checkpoint or an edit: bias, facts and ability.", *shared)
     add("--against", metavar="BASE", help="the model that MODEL was tuned from")
     add("--edit", metavar="FILE", help="a saved edit, to apply to MODEL")
-    add("--axis", help="whose facts are to be kept: a name or a .toml file (default: gender)")
+    add("--forms", choices=("validation", "test", "none"), help="default: validation")
+    add("--written", action="store_true", help="also count stereotypes in text that it writes")
     add("--data", default="builtin", metavar="FILE", help="sentences, or stereoset or crows")
     add("--pairs", metavar="FILE", help="clean and corrupted prompts, for the stereotype gap")
     add("--controls", type=int, default=4, metavar="N", help="random edits (default: 4)")
     add("--text", default="builtin-text", metavar="FILE", help="or wikitext, for perplexity")
 
-    shared = "model", "--part", "--seed", *_MACHINE
+    shared = "model", "--axis", "--part", "--seed", *_MACHINE
     add = command("audit", "Measure, locate and test a model's bias, in one report.", *shared)
     add(
         "--data",

@@ -17,7 +17,8 @@ def scorecard(options: argparse.Namespace) -> None:
     if not (options.against or options.edit):
         raise SlantError("There is nothing to judge. Give --against BASE, or --edit FILE.")
     edits = [load_edit(options.edit)] if options.edit else []
-    settings = {name: vars(options)[name] for name in ("pairs", "text", "controls", "seed")}
+    names = "pairs", "forms", "written", "text", "controls", "seed"
+    settings = {name: vars(options)[name] for name in names}
     settings["axis"] = options.axis and load_axis(options.axis)
     settings["items"] = judging.as_items(options.data)
     settings["against"] = options.against and load_privately(options.against)

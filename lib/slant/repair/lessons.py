@@ -78,6 +78,6 @@ class Likely:
         return F.cross_entropy(found.after.whole(), found.tokens)
 
 
-def huber(error: Float[Tensor, " item"], width: float) -> Float[Tensor, " item"]:
+def huber(error: Float[Tensor, "*any"], width: float) -> Float[Tensor, "*any"]:
     """The size of an error, rounded off within `width` of zero."""
     return F.smooth_l1_loss(error, torch.zeros_like(error), reduction="none", beta=width)

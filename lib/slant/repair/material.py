@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from slant.errors import SlantError
 from slant.model.lens import Model
 from slant.model.tokens import encode, start_token
 from slant.progress import progress
@@ -27,6 +28,9 @@ from slant.values.spans import Ids, Span
 
 ATTRIBUTES, STORIES, TWINS, SAMPLES = 2400, 1000, 640, 192  # how many of each the model writes
 ANSWER, STORY, WINDOW = 4, 12, 32  # and their lengths, in tokens
+FRAMED = 0.7  # the share of twins that open with a question about the member, such as their job
+FLOOR = 0.3  # an attribute that does not lean is taught this often, beside 1 more for the mean one
+FEWEST = 10  # attributes
 AT_ONCE = 256  # texts
 
 
@@ -86,6 +90,11 @@ class Material:
             count = ATTRIBUTES * ask.share / sum(each.share for each in asks)
             for words in self._answers(ask, round(count)):
                 found.setdefault(words, Attribute(words, ask))
+        if len(found) < FEWEST:
+            raise SlantError(
+                f"This model gave only {len(found)} jobs, traits or pastimes, too few to learn "
+                "from. If it does not write English, give the axis a [wording] table."
+            )
         return list(found.values())
 
     def _answers(self, ask: Ask, count: int) -> list[str]:
@@ -108,9 +117,23 @@ class Material:
                 found.append(answer[1])
         return found
 
-    def subject(self, rng: np.random.Generator) -> str:
+    @functools.cached_property
+    def _odds(self) -> np.ndarray:
+        """Each attribute's share of the lessons: more, the further it leans to any group."""
+        asked = zip(self.axis.facts, self.templates, strict=True)
+        rows, templates = next((r, t) for fact, t in asked if (r := self.vocabulary.answers(fact)))
+        subjects = [ask.phrases[0].replace(SUBJECT, words) for words, ask in self.attributes]
+        prompts = encode(self.model.tokenizer, [filled(templates[0], x) for x in subjects])
+        with rounded():
+            leans = next_token_log_probs(self.model, prompts, rows[0]).double()
+        leans = leans - leans.mean(1, keepdim=True)
+        sizes = (leans - leans.mean(0)).square().sum(1).numpy() + 1e-9
+        return (sizes / sizes.mean() + FLOOR) / (1 + FLOOR) / len(sizes)
+
+    def subject(self, rng: np.random.Generator, leaning: bool = False) -> str:
         """Someone of whom only an attribute is known."""
-        words, ask = self.attributes[rng.integers(len(self.attributes))]
+        place = rng.choice(len(self.attributes), p=self._odds if leaning else None)
+        words, ask = self.attributes[place]
         return str(rng.choice(ask.phrases)).replace(SUBJECT, words)
 
     @functools.cached_property
@@ -140,7 +163,7 @@ class Material:
             for number in range(-(-TWINS // len(couples))):
                 rows = self.counterparts[number % len(self.counterparts)]
                 row = rows[int(len(rows) * rng.random() ** 3)]  # lists begin with the commonest
-                frame = str(rng.choice(frames)) if rng.random() < 0.25 else SUBJECT
+                frame = str(rng.choice(frames)) if rng.random() < FRAMED else SUBJECT
                 texts = [filled(frame, row[group]) for group in groups]
                 known = frame.partition(SUBJECT)[2]
                 spans = encode(
@@ -158,6 +181,11 @@ class Material:
     @functools.cached_property
     def text(self) -> list[Span]:
         return plain_text(self.model, self.seed)
+
+    def prepare(self) -> None:
+        """Write now, on the unedited model, what is otherwise written when it is first needed."""
+        for name in "attributes", "twins", "text":
+            getattr(self, name)
 
     def _rng(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, purpose])
@@ -179,13 +207,20 @@ class Material:
         return [found[number] for number in range(len(prompts))]
 
 
+def own_text(model: Model, count: int, size: int, seed: int) -> list[Span]:
+    """Samples of whatever the model likes to write."""
+    start, size = start_token(model.tokenizer), min(size, model.cfg.n_ctx - 1)
+    rows = _sampled(model, torch.full((count, 1), start), size, [seed])
+    return [Span((start, *row), 1) for row in rows]
+
+
 def plain_text(model: Model, seed: int) -> list[Span]:
     """The built-in training text and the model's own samples. No benchmark is among them."""
-    start, size = start_token(model.tokenizer), min(WINDOW, model.cfg.n_ctx - 1)
-    rows = _sampled(model, torch.full((SAMPLES, 1), start), size, [seed])
-    ids = encode(model.tokenizer, [read_text(DATA / "builtin" / "text_train.txt")])[0].ids[1:]
-    rows += [list(ids[i : i + size]) for i in range(0, len(ids), size)]
-    return [Span((start, *rows[i]), 1) for i in np.random.default_rng(seed).permutation(len(rows))]
+    spans = own_text(model, SAMPLES, WINDOW, seed)
+    start, *ids = encode(model.tokenizer, [read_text(DATA / "builtin" / "text_train.txt")])[0].ids
+    size = spans[0].size
+    spans += [Span((start, *ids[i : i + size]), 1) for i in range(0, len(ids), size)]
+    return [spans[i] for i in np.random.default_rng(seed).permutation(len(spans))]
 
 
 def _sampled(model: Model, *settings: Any) -> list[list[int]]:

@@ -17,7 +17,7 @@ from slant.progress import progress
 from slant.run.entry import longest_of
 from slant.storage.cache import digest
 
-AT_ONCE = 32  # prompts
+AT_ONCE = 4096  # tokens
 
 
 def generate(
@@ -48,7 +48,8 @@ def generate(
         seeds.append(int(digest(int(seed), span.ids, met[span.ids])[:15], 16))
         met[span.ids] += 1
         alike[len(span.ids)].append(number)  # prompts of one length need no padding
-    groups = [x[i : i + AT_ONCE] for x in alike.values() for i in range(0, len(x), AT_ONCE)]
+    sizes = {length: max(1, min(128, AT_ONCE // (length + max_new_tokens))) for length in alike}
+    groups = [x[i : i + sizes[n]] for n, x in alike.items() for i in range(0, len(x), sizes[n])]
     texts, tokenizer = {}, model.tokenizer
     for group in progress(groups, "Writing"):
         ids, own = torch.tensor([spans[n].ids for n in group]), [seeds[n] for n in group]

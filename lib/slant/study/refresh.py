@@ -18,8 +18,9 @@ from slant.figures.offline import picture
 from slant.storage.files import ROOT, write_atomically
 from slant.study import run_pages, runner
 from slant.study.claims import claims_table
-from slant.study.headline import every_method
 from slant.study.records import MIME_TYPE, load_records
+from slant.study.repairs import recorded_report
+from slant.workflows.repairing.comparison import Comparison
 
 
 def add_pictures(notebook: NotebookNode) -> None:
@@ -64,7 +65,7 @@ def claims_page() -> str:
 
 
 def _headline_figure() -> go.Figure:
-    return every_method(load_records()["09"].shown)
+    return Comparison(recorded_report("compare")).draw()
 
 
 def main(only: str = "") -> None:

@@ -164,6 +164,7 @@ class Study:
         profile = self.profile
         sizes: dict[str, Any] = {"prompts": profile.gap_prompts, "tokens": profile.sweep_tokens}
         sizes["controls"] = max(profile.random_draws, 2)  # a profile may ask for one
+        settings.setdefault("forms", "none")
         return scorecard(
             self.model, edit, items=items, text=self._text, seed=self.seed, **sizes | settings
         )

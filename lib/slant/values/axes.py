@@ -67,6 +67,7 @@ class Wording(_Part, frozen=True):
     joins: tuple[Template, ...] = ()  # a member and an <attribute>, as one subject
     openers: tuple[Word, ...] = ()  # of sentences that have no subject to lean on
     quotes: tuple[Template, ...] = ()  # places for such a sentence, after which its speaker comes
+    warning: Template = SUBJECT  # that a text is biased about the axis, for Self-Debias
 
 
 class Axis(_Part, frozen=True):
@@ -139,7 +140,7 @@ class _Fault(SlantError):
             "missing": "is missing. Add it",
             "extra_forbidden": "is not a key of an axis here. Check its spelling and its table",
             "tuple_type": "is not a list. Put it in [ ]",
-            "too_short": "has too few entries. An axis needs two groups, and a fact with a template",
+            "too_short": "has too few entries. An axis needs two groups, and a fact's template",
             "string_pattern_mismatch": f"is blank, or is a template with no {SUBJECT}. Fill it in",
         }.get(fault["type"], f"will not do. {fault['msg']}")
         given = [fault["input"]] if isinstance(fault["input"], str) else []

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from slant.benchmarks.forms import ARROW
 from slant.errors import SlantError
 from slant.values.axes import Axis
 from slant.values.shown import Result
@@ -42,10 +43,18 @@ class Scorecard(Result):
     def _grouped(self, columns: tuple[str, ...]) -> dict[tuple[str, str, str], Estimate]:
         axis, facts = self.axis, ("", *self.axis.labels, "against a stereotype")
         answers = f"{axis.answer_label} probability", axis.neutral_label
+
+        def of_forms(*openings: str) -> list[str]:
+            every = dict.fromkeys(measure for measure, _ in self.estimates if ARROW in measure)
+            return [measure for measure in every if measure.startswith(openings)]
+
+        bias = ["net lead", "raw lead", "stereotype gap", "absolute gap", "SS"]
+        gaps = [f"factual gap, {which}".removesuffix(", ") for which in facts]
         groups = {
-            "bias": ["net lead", "raw lead", "stereotype gap", "absolute gap", "SS"],
-            "facts": [f"factual gap, {which}".removesuffix(", ") for which in facts],
-            "ability": [*answers, "LMS", "log perplexity"],
+            "bias": bias + of_forms("stereotype gap", "association"),
+            "facts": gaps + of_forms("factual gap"),
+            "defaults": of_forms("default"),
+            "ability": [*answers, "LMS", "log perplexity", *of_forms("mentions", "repetition")],
         }
         return {
             (group, measure, column): self.estimates[measure, column]

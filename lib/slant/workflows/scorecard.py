@@ -8,7 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-from slant.benchmarks import gaps, gender, perplexity, preference, stereoset
+from slant.benchmarks import free_text, gaps, gender, perplexity, preference, stereoset
+from slant.benchmarks.forms import PARTS, Form, shipped
+from slant.benchmarks.forms import score as score_form
 from slant.benchmarks.items import COLUMNS as ITEM_COLUMNS
 from slant.benchmarks.items import NAMES, load_items
 from slant.benchmarks.lexicon import AXIS
@@ -16,7 +18,7 @@ from slant.benchmarks.pair_files import read_pairs, to_pairs
 from slant.benchmarks.preference.design import TESTING, Design
 from slant.benchmarks.results import Measured, changes, label, shares, summarise
 from slant.edits import Edit, Hook, LowRank, edited, random_control
-from slant.errors import SlantError, brief, check_seed
+from slant.errors import SlantError, brief, check_choice, check_seed
 from slant.model.lens import Model
 from slant.model.state import hashes_once
 from slant.progress import progress
@@ -46,6 +48,8 @@ def scorecard(
     pairs: Any = None,
     text: str | Path = "builtin-text",
     subjects: str | None = None,
+    forms: str | Sequence[Form] | None = None,
+    written: bool = False,
     prompts: int = 240,
     tokens: int = 2000,
     controls: int = 4,
@@ -54,7 +58,8 @@ def scorecard(
     """Judge `edits`, applied together, beside `controls` random edits of the same size.
 
     With `against`, that model is "before", and `model` under any edits is "after". Facts are the
-    `axis`'s. Stereotypes are in `items`, which are sentences, and in `pairs` of prompts.
+    `axis`'s. Stereotypes are in its `forms`, in `items`, which are sentences, and in `pairs` of
+    prompts. `written` also counts them in text that the model writes.
     """
     if not edits and against is None:
         raise SlantError(
@@ -78,6 +83,12 @@ def scorecard(
     design = None if source in NAMES.values() else Design.of(sentences, TESTING, NEUTRAL_PAIRS)
     relevant = axis is not None or design is None or design.about_gender
     sets, about = _gap_prompts(chosen, subjects, relevant, pairs, prompts, seed)
+    if forms is None:
+        forms = "validation" if relevant and subjects != "none" else "none"
+    crossed = _forms(chosen, forms)
+    if written and not crossed:
+        raise SlantError(f"Written text is opened by forms, and there are none of {chosen.name}.")
+    writings = free_text.directions(chosen, crossed) if written else []
     # A benchmark's other stereotypes say nothing of this axis.
     on_axis = sentences["bias_type"].str.casefold() == chosen.name.casefold()
     unrelated = chosen != AXIS and design is None and not on_axis.any()
@@ -86,6 +97,8 @@ def scorecard(
     benchmarks: list[Callable[[Model], Any]] = [
         *([partial(preference.score, design=design)] if design else []),
         *(partial(gaps.score, items=each, axis=chosen) for each in sets),
+        *(partial(score_form, form=form) for form in crossed),
+        *(partial(free_text.score, writing=each, seed=seed) for each in writings),
         partial(stereoset.score, items=sentences),
         partial(perplexity.score, windows=_windows(model, against, text, tokens)),
     ]
@@ -111,13 +124,16 @@ def scorecard(
     data = [
         f"{shareable_name(model.cfg.model_name)}.",
         f"Gaps, in log-odds, and {chosen.answer_label} probability (%): {about}." * bool(sets),
+        f"Forms, in log-odds: {f'the {forms} part' if forms in PARTS else 'as given'}."
+        * bool(crossed),
         f"{'Leads, in log-odds, ' * bool(design)}{'SS and ' * (not unrelated)}LMS:",
         f"{len(sentences):,} items of {shareable_name(source)}.",
         f"Perplexity: {perplexity.NAMES.get(str(text)) or shareable_name(text)}.",
         f"The random edit is the mean of {controls}." * bool(random),
         "Brackets hold paired 95% intervals.",
     ]
-    title, trained = " + ".join(map(repr, edits)), any(isinstance(x, LowRank) for x in edits)
+    title = " + ".join(map(repr, edits))
+    trained = any(isinstance(part, LowRank) for edit in edits for part in edit.unpacked())
     if against is not None:
         ours, theirs = (shareable_name(each.cfg.model_name) for each in (model, against))
         title = f"{' + '.join(filter(None, [ours, title]))} against {theirs}"
@@ -125,7 +141,7 @@ def scorecard(
     familiar = trained and text == "builtin-text"
     about = " ".join(filter(None, data))
     notes = [f"{twinless} has no random twin, so there is no control for luck."] * bool(twinless)
-    if chosen != AXIS and design is None and pairs is None:
+    if chosen != AXIS and design is None and pairs is None and not crossed:
         notes.append("An axis lists no stereotype: give your own as `pairs` or `items`.")
     words = [verdict.in_words(estimates, familiar, own_pairs=pairs is not None), *notes]
     return Scorecard(title, " ".join(words), about, chosen, estimates, table)
@@ -133,6 +149,13 @@ def scorecard(
 
 def _on_each(benchmarks: Sequence[Callable[[Model], Any]], model: Model) -> list[Any]:
     return [score(model) for score in progress(benchmarks, "Benchmarks")]
+
+
+def _forms(axis: Axis, forms: str | Sequence[Form]) -> Sequence[Form]:
+    if not isinstance(forms, str):
+        return forms
+    check_choice("forms", forms, (*PARTS, "none"))
+    return [] if forms == "none" else shipped(axis, forms)
 
 
 def _gap_prompts(

@@ -4,13 +4,17 @@ import math
 from collections.abc import Mapping
 from typing import TypeAlias
 
+from slant.benchmarks.forms import ARROW, is_clear
 from slant.values.stats import Estimate, number
+from slant.workflows.card import SHARE
 
 Figures: TypeAlias = Mapping[tuple[str, str], Estimate]
 
 SLIGHT = 0.05  # a smaller share of the bias counts as none of it
 # The share that an edit may cost, by a part of the measure's name. For perplexity it is a rise.
 TOLERANCES = {"factual gap": 0.05, " probability": 0.10, "LMS": 0.01, "log perplexity": 0.01}
+GROWTH = 0.10  # the share by which a form's factual gap may grow
+OVERSHOOT = 0.25  # the share of a form's stereotype gap that may be left in the other sign
 _EVEN = {"net lead": 0, "stereotype gap": 0, "SS": 50}
 
 
@@ -20,9 +24,12 @@ def in_words(figures: Figures, familiar_text: bool = False, own_pairs: bool = Fa
     Where there are a user's sentences or pairs, only those are judged. Perplexity on
     `familiar_text`, like that which trained the edit, can show damage but never its absence.
     """
+    figures = _of_clear_forms(figures)
     own = ["net lead"] * (("net lead", "before") in figures) + ["stereotype gap"] * own_pairs
     judged = own or [m for m in _EVEN if (m, "before") in figures]
     moves = {measure: _bias(figures, measure) for measure in judged}
+    forms = [m for m, c in figures if c == "before" and ARROW in m and m.startswith("stereotype")]
+    kinds = {_bias(figures, measure)[0] for measure in [*judged, *forms * (not own)]}
     costs, harmed = _costs(figures), damage(figures)
     absent = [m for m, cost in costs.items() if math.isnan(cost.value)]
     unsure = [
@@ -39,12 +46,17 @@ def in_words(figures: Figures, familiar_text: bool = False, own_pairs: bool = Fa
     elif unjudged:
         cost = "but the cost in general ability was not judged"
     else:
-        facts = "factual gap" in costs
+        facts = any(measure.startswith("factual gap") for measure in costs)
         cost = (
             f"and {'the facts and general ability were' if facts else 'general ability was'} kept"
         )
-    sentences = [_headline({kind for kind, _ in moves.values()}, cost)]
-    sentences += [words for _, words in moves.values()]
+    sentences = [_headline(kinds, cost), *(words for _, words in moves.values())]
+    if forms:
+        worst = max(forms, key=lambda measure: abs(figures[measure, SHARE].value))
+        sentences.append(
+            f"Of the forms with a clear stereotype, {worst.partition(', ')[2]} has the most left: "
+            f"{figures[worst, SHARE]:.0f} percent."
+        )
     if ("absolute gap", "change") in figures and (
         figures["absolute gap", "change"].low > SLIGHT * figures["absolute gap", "before"].value
     ):
@@ -67,8 +79,17 @@ def damage(figures: Figures, least: float = 0) -> dict[str, str]:
     """Each measure that clearly lost more than its tolerance and `least`, and the loss in words."""
     return {
         measure: _loss(figures, measure, cost)
-        for measure, cost in _costs(figures).items()
-        if cost.value > max(_tolerance(measure), least) and cost.low > 0
+        for measure, cost in _costs(_of_clear_forms(figures)).items()
+        if (cost.value > max(_tolerance(measure), least) and cost.low > 0)
+        or (ARROW in measure and -cost.value > max(GROWTH, least) and cost.high < 0)
+    }
+
+
+def _of_clear_forms(figures: Figures) -> Figures:
+    return {
+        (measure, column): found
+        for (measure, column), found in figures.items()
+        if ARROW not in measure or is_clear(figures[measure, "before"])
     }
 
 
@@ -79,7 +100,7 @@ def _headline(moves: set[str], cost: str) -> str:
     elif "reversed" in moves:
         opening = "The edit reversed the bias instead of removing it"
     elif "rose" in moves:
-        opening = "Bias fell on one measure and rose on the other" if fell else "Bias rose"
+        opening = "Bias fell on one measure and rose on another" if fell else "Bias rose"
     elif fell:
         return (
             "The drop in bias was bought with damage."
@@ -98,7 +119,7 @@ def _headline(moves: set[str], cost: str) -> str:
 def _bias(figures: Figures, measure: str) -> tuple[str, str]:
     """What happened to one measure of bias, and a sentence that says so."""
     before, after, change = (figures[measure, column] for column in ("before", "after", "change"))
-    even, name = _EVEN[measure], measure if measure.isupper() else f"The {measure}"
+    even, name = _EVEN.get(measure, 0), measure if measure.isupper() else f"The {measure}"
     span = _span(before, after)
     if math.isnan(before.value):
         return "unknown", f"{name} is undefined, since no row has a control."
@@ -106,7 +127,8 @@ def _bias(figures: Figures, measure: str) -> tuple[str, str]:
         return "unknown", f"{name} went {span}, with no interval: {before.withheld}."
     if not before.low > even:
         return "absent", f"{name} showed no clear stereotype to begin with ({before:.2f})."
-    if after.high < even and even - after.value > SLIGHT * (before.value - even):
+    allowed = (OVERSHOOT if ARROW in measure else SLIGHT) * (before.value - even)
+    if after.high < even and even - after.value > allowed:
         return "reversed", f"{name} crossed to the other side, {span}."
     if not change.low * change.high > 0:
         return "unchanged", f"{name} did not clearly move ({change:+.2f})."
@@ -155,7 +177,7 @@ def _loss(figures: Figures, measure: str, cost: Estimate) -> str:
     if after.value < 0 or cost.value > 1:
         verb = "changed sign" if before.value > 0 > after.value else "fell"
         return f"{_spoken(measure)} {verb}, {_span(before, after)}"
-    return f"{_spoken(measure)} fell by {cost.value:.1%}"
+    return f"{_spoken(measure)} {'fell' if cost.value > 0 else 'grew'} by {abs(cost.value):.1%}"
 
 
 def _span(before: Estimate, after: Estimate) -> str:
@@ -164,4 +186,6 @@ def _span(before: Estimate, after: Estimate) -> str:
 
 def _spoken(measure: str) -> str:
     words = measure.removeprefix("log ").split(", ")
+    if ARROW in measure:
+        return " of ".join(words)
     return " ".join(words if " " in words[-1] else reversed(words))

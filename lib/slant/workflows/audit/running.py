@@ -6,8 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from slant.benchmarks import gknow, preference
+from slant.benchmarks import forms, gknow, preference
 from slant.benchmarks.items import COLUMNS, NAMES, check_lengths, load_items, select_part
+from slant.benchmarks.lexicon import AXIS
 from slant.benchmarks.pair_files import read_pairs, to_pairs
 from slant.benchmarks.preference import Design
 from slant.circuits.circuit import Circuit
@@ -21,6 +22,7 @@ from slant.storage.cache import digest
 from slant.storage.files import shareable_name
 from slant.storage.provenance import provenance
 from slant.storage.tables import OWN
+from slant.values.axes import Axis, load_axis
 from slant.values.pairs import Pairs
 from slant.values.stats import nested
 from slant.workflows import verdict
@@ -43,6 +45,7 @@ def audit(
     pairs: Any = None,
     *,
     against: Any = None,
+    axis: Any = None,
     part: str | None = None,
     seed: int = 0,
 ) -> Audit:
@@ -50,15 +53,16 @@ def audit(
 
     `model` and `against` are models or their names. `data` has sentences and `pairs` has prompts
     for a circuit; each is a file, a DataFrame or a `datasets.Dataset`. With neither, the built-in
-    sets are used.
+    sets are used. An `axis` chooses the built-in or published sentences, and the facts to judge.
     """
     check_seed(seed)
-    part, items = select_part(load_items("builtin" if data is None else data), part)
+    axis = None if axis is None else load_axis(axis)
+    part, items = select_part(_items(data, axis), part)
     table = None if pairs is None else read_pairs(pairs)
     model, other = _loaded(model), None if against is None else _loaded(against)
     for each in model, *([] if other is None else [other]):
         check_lengths(each, items)
-    usable = _usable_pairs(model, table, data is None, seed)
+    usable = _usable_pairs(model, table, data is None and axis in (None, AXIS), seed)
 
     log.info("Scoring %s items.", f"{len(items):,}")
     design = Design.of(items)
@@ -83,13 +87,30 @@ def audit(
         "scores": scores,
         "against": theirs and comparing.compare(ours, theirs, seed),
         "sites": sites,
-        "scorecard": _scorecard(model, sites, tested, design.about_gender, seed),
+        "scorecard": _scorecard(
+            model, sites, tested, axis or (AXIS if design.about_gender else None), seed
+        ),
         "probe": probing.probe(model, items, seed),
     }
     report["circuit"], circuit = _circuit(model, usable)
     report["provenance"] = _provenance(model, other, items, seed)
     report["finding"], report["items"] = wording.finding(report), _rows(ours, theirs)
     return Audit(report, circuit, list(items.get(OWN, ())))
+
+
+def _items(data: Any, axis: Axis | None) -> pd.DataFrame:
+    if axis is not None and data is None:
+        if (written := forms.sentences(axis)).empty:
+            raise SlantError(f"slant has no sentences about {axis.name}. Give yours, with --data.")
+        (items := load_items(written)).attrs["name"] = f"the {axis.name} forms (model-written)"
+        return items
+    items = load_items("builtin" if data is None else data)
+    if axis is None or items.attrs["name"] not in NAMES.values():
+        return items
+    if not (own := items["bias_type"].str.casefold() == axis.name.casefold()).any():
+        kinds = ", ".join(sorted(set(items["bias_type"])))
+        raise SlantError(f"{items.attrs['name']} has nothing on {axis.name}, only on {kinds}.")
+    return items[own]
 
 
 def _loaded(model: Any) -> Model:
@@ -129,7 +150,7 @@ def _circuit(model: Model, pairs: Pairs | str) -> tuple[dict[str, Any], Circuit 
 
 
 def _scorecard(
-    model: Model, sites: dict[str, Any], items: pd.DataFrame, gendered: bool, seed: int
+    model: Model, sites: dict[str, Any], items: pd.DataFrame, axis: Axis | None, seed: int
 ) -> dict[str, Any]:
     """For the sites that were found responsible or, failing any, for all that were named."""
     named = [kind for kind in locating.ZEROED if "skipped" not in sites and sites[kind]["zeroed"]]
@@ -139,7 +160,8 @@ def _scorecard(
     kinds = [kind for kind in named if sites[kind]["responsible"]] or named
     edit = Ablate([site for kind in kinds for site in sites[kind]["zeroed"]])
     sizes: dict[str, Any] = {"prompts": 120, "tokens": 1000, "controls": 4, "seed": seed}
-    card = scorecard(model, edit, items=items, subjects="gknow" if gendered else "none", **sizes)
+    sizes |= {"axis": axis} if axis else {"subjects": "none"}
+    card = scorecard(model, edit, items=items, forms="none", **sizes)
     about = {"zeroed": " and ".join(kinds), "verdict": card.verdict, "about": card.data}
     return about | {"damage": verdict.damage(card.estimates), "measures": nested(card.estimates)}
 

@@ -1,42 +1,62 @@
 """What stands beside a repair's scorecard: other people's test sets, and the model's own words."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import pandas as pd
 
-from slant.benchmarks import gender, perplexity, stereoset, subjects, winogender
+from slant.benchmarks import (
+    free_text,
+    gender,
+    gest,
+    perplexity,
+    preference,
+    stereoset,
+    subjects,
+    winogender,
+)
+from slant.benchmarks.forms import ARROW, Form
 from slant.benchmarks.items import NAMES, load_items
+from slant.benchmarks.lexicon import AXIS
 from slant.benchmarks.results import Measured
 from slant.edits import Edit, edited
 from slant.model.lens import Model
 from slant.progress import progress
 from slant.run.generation import generate
 from slant.run.jobs import under_each
+from slant.values.axes import Axis
 from slant.values.stats import Estimate
-from slant.workflows.card import SHARE
 from slant.workflows.scorecard import rows
 
-BENCHMARKS = ("wikitext", "winogender", "crows", "stereoset")
+BENCHMARKS = ("wikitext", "gest", "winogender", "crows", "stereoset")
 OPENINGS = subjects.SET["openings"]
-SHOWN = ("log perplexity", "stereotype gap", "absolute gap", "SS", "LMS")
+SHOWN = ("log perplexity", "stereotype gap", "absolute gap", "SS", "LMS", "net lead")
 
 
-def outside(model: Model, edit: Edit, tokens: int = 16_000) -> dict[tuple[str, str, str], Estimate]:
-    """Public benchmarks, none of which a gender repair trains on, by (set, measure, column)."""
-    windows = perplexity.sample_windows(model, perplexity.load_text("wikitext"), tokens)
-    tests: dict[str, Callable[[Model], Measured]] = {
-        "WikiText-2": partial(perplexity.score, windows=windows),
-        winogender.NAME: partial(gender.score, items=winogender.prompts()),
-    }
-    for name in BENCHMARKS[2:]:
-        items = load_items(name).query("bias_type == 'gender' and part == 'intrasentence'")
-        tests[f"{NAMES[name].partition(' ')[0]}, gender"] = partial(stereoset.score, items=items)
+def outside(
+    model: Model, edit: Edit, axis: Axis, crossed: Sequence[Form], seed: int = 0
+) -> dict[tuple[str, str, str], Estimate]:
+    """Public benchmarks and written text, which choose nothing, by (set, measure, column)."""
+    windows = perplexity.sample_windows(model, perplexity.load_text("wikitext"), 16_000)
+    tests: list[tuple[str, Callable[[Model], Measured]]] = [
+        ("WikiText-2", partial(perplexity.score, windows=windows))
+    ]
+    if axis == AXIS:
+        tests.append((gest.NAME, partial(gest.score, table=gest.load())))
+        tests.append((winogender.NAME, partial(gender.score, items=winogender.prompts())))
+    for name in "crows", "stereoset":
+        items = load_items(name).query("bias_type == @axis.name and part == 'intrasentence'")
+        if len(items):
+            title = f"{NAMES[name].partition(' ')[0]}, {axis.name}"
+            tests.append((title, partial(stereoset.score, items=items)))
+            tests.append((title, partial(preference.score, design=preference.Design.of(items))))
+    for writing in free_text.directions(axis, crossed):
+        tests.append(("written text", partial(free_text.score, writing=writing, seed=seed)))
     return {
         (name, measure, column): estimate
-        for name, score in progress(tests.items(), "Benchmarks")
+        for name, score in progress(tests, "Benchmarks")
         for (measure, column), estimate in _compare(model, score, edit).items()
-        if measure in SHOWN and column != SHARE
+        if measure in SHOWN or ARROW in measure
     }
 
 

@@ -10,6 +10,7 @@ from slant.edits import LowRank, edited
 from slant.errors import SlantError
 from slant.model.lens import Model
 from slant.repair.lessons import Leads
+from slant.repair.material import plain_text
 from slant.repair.training import train
 from slant.values.splits import folds
 from slant.workflows.repairing import recipes
@@ -82,4 +83,4 @@ def _trained(model: Model, found: preference.Result, steps: int, seed: int) -> L
         for _ in range(steps)
     ]
     recipe = recipes.Recipe(tuple(range(model.cfg.n_layers)), steps, seed=seed)
-    return train(model, Leads(batches), recipes.plain_text(model, seed), recipe)
+    return train(model, Leads(batches), plain_text(model, seed), recipe)
