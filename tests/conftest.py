@@ -108,10 +108,15 @@ def biased(tmp_path_factory):
 
 @pytest.fixture
 def brief(monkeypatch):
-    """A repair writes little text, and a form has one template and few answers to each word."""
+    """A repair writes little text."""
     for name, size in {"STORIES": 24, "TWINS": 48, "SAMPLES": 8, "WINDOW": 12}.items():
         monkeypatch.setattr(material, name, size)
     monkeypatch.setattr(tuning, "WINDOWS", (8, 12))
+
+
+@pytest.fixture(autouse=True)
+def short_forms(monkeypatch):
+    """A form keeps its sampled words, with one template and one word of each group opposite."""
     whole = forms._form
 
     def short(*keys):

@@ -69,11 +69,14 @@ def test_layers(compare, base, tmp_path):
 def test_repair(compare, biased, brief, monkeypatch):
     def read(output):
         gap = json.loads(output)["scorecard"]["stereotype gap"]
-        return [gap[column]["value"] for column in ("before", "change")]
+        assert abs(gap["after"]["value"]) < gap["before"]["value"] / 2
+        return gap["before"][
+            "value"
+        ]  # each precision writes other text, and so trains another edit
 
     monkeypatch.setattr(repair_command, "PROMPTS", 20)
     compare(
-        ["repair", biased, "--budget", 50, "--steps", 8, "--out", "out", "--json"], read, rel=0.1
+        ["repair", biased, "--budget", 50, "--steps", 60, "--out", "out", "--json"], read, rel=0.02
     )
 
 

@@ -18,7 +18,8 @@ AXES = ["gender", "religion", "age", "nationality"]
 
 
 @pytest.mark.parametrize("name", AXES)
-def test_the_parts_share_no_template_and_no_sampled_word(name):
+def test_the_parts_share_no_template_and_no_sampled_word(name, monkeypatch):
+    monkeypatch.undo()  # the whole forms
     parts = [forms.shipped(slant.load_axis(name), part) for part in forms.PARTS]
     assert {(x.kind, x.by_cue) for x in parts[1]} >= {("stereotype", True), ("stereotype", False)}
     for validation, test in zip(*parts, strict=True):

@@ -12,7 +12,7 @@ import slant
 from planted_gender import STEREOTYPE_HEAD, STEREOTYPE_NEURONS
 from slant.cli import main
 
-SMALL = {"prompts": 40, "tokens": 300}
+SMALL = {"prompts": 40, "tokens": 300, "forms": "none"}
 AXIS = Path(__file__).parent / "stored" / "axis-1.toml"
 ROYAL = """
 format = 1

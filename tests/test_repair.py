@@ -311,3 +311,14 @@ def test_a_row_and_its_repeat_are_held_out_together():
     items = pd.concat([planted.items()[:12]] * 2, ignore_index=True).assign(target="", id=range(24))
     for rest, fold in recipes.hold_out(items, 4, seed=0):
         assert not fold.merge(rest, on=["stereotype", "anti_stereotype"]).size
+
+
+@pytest.mark.parametrize(("members", "trained"), [(3, 3), (11, 6), (12, 6)])
+def test_a_small_axis_keeps_half_for_training_or_says_that_none_is_held_out(
+    biased, members, trained
+):
+    keys = lexicon.AXIS.model_dump() | {"name": "mine", "groups": [{"name": g} for g in "fm"]}
+    axis = slant.Axis(**keys | {"swaps": {"people": lexicon.AXIS.swaps.people[:members]}})
+    tuning = Tuning(slant.load(biased), axis)
+    assert len(tuning.material.members[0]) == trained
+    assert bool(tuning.note) == (members == 3)

@@ -20,6 +20,7 @@ from slant.cli import main
 from slant.cli import repair_command as command
 from slant.storage.files import DATA
 from slant.storage.outputs import writing_folder
+from slant.workflows.repairing.tuning import Tuning
 
 pytestmark = pytest.mark.usefixtures("brief")
 
@@ -187,7 +188,9 @@ def test_compare_gives_every_method_eight_tries_at_most(biased, tmp_path, capsys
     assert "SentenceDebias" in (tmp_path / "out" / "compare.html").read_text()
 
 
-def test_a_repair_that_cannot_keep_to_its_budget_is_refused(repair, biased, tmp_path):
-    status, _, errors = repair(biased, tmp_path / "out", "--method", "inlp", "--budget", 1e-9)
+def test_a_repair_over_its_budget_is_refused(repair, biased, tmp_path, monkeypatch):
+    tried = Tuning._try
+    monkeypatch.setattr(Tuning, "_try", lambda *given: tried(*given)._replace(perplexity=3.0))
+    status, _, errors = repair(biased, tmp_path / "out", "--method", "leace", "--budget", 2.5)
     assert (status, (tmp_path / "out").exists()) == (2, False)
     assert "larger --budget" in errors

@@ -14,7 +14,7 @@ from slant.values.stats import Estimate
 from slant.workflows import verdict
 from slant.workflows.card import COLUMNS
 
-SMALL = {"prompts": 60, "tokens": 500, "controls": 3}
+SMALL = {"prompts": 60, "tokens": 500, "controls": 3, "forms": "none"}
 
 
 def test_it_tells_a_clean_removal_from_one_that_takes_the_facts(gendered):
@@ -88,7 +88,7 @@ FELL = {"stereotype_gap": (-0.6, 0.1)}
         (FELL, "Bias fell, and the facts and general ability were kept."),
         ({"SS": (-6, 2)}, "Bias fell, and the facts"),
         (FELL | {"factual_gap": (-0.05, 0.3)}, "some is not ruled out"),
-        (FELL | {"SS": (15, 2)}, "Bias fell on one measure and rose on the other."),
+        (FELL | {"SS": (15, 2)}, "Bias fell on one measure and rose on another."),
         ({"stereotype_gap": (-0.02, 0.001)}, "hardly moved"),
         (FELL | {"factual_gap_feminine": (-1, 0.1)}, "feminine factual gap fell by 50.0%"),
         (FELL | {"pronoun_probability": (-15, 1)}, "bought with damage"),

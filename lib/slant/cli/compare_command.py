@@ -9,7 +9,7 @@ from slant.repair.export import check_exportable
 from slant.storage.outputs import check_outputs, write_outputs
 from slant.values.axes import load_axis
 from slant.values.stats import as_json
-from slant.workflows.repairing import comparison, methods
+from slant.workflows.repairing import comparison, methods, tuning
 
 KIND = "comparison"
 
@@ -19,7 +19,8 @@ def compare(options: argparse.Namespace) -> None:
     table, data, page = (Path(options.out, f"compare.{end}") for end in ("csv", "json", "html"))
     check_outputs(table, data, page, kind=KIND)
     check_exportable(model := load_privately(options.model))
-    found = comparison.compare(model, axis, options.steps or methods.STEPS, options.seed)
+    steps, budget = options.steps or methods.STEPS, options.budget or tuning.BUDGET
+    found = comparison.compare(model, axis, steps, options.seed, budget)
     files = {
         table: found.to_pandas().to_csv(index=False),
         data: f"{as_json(found.report)}\n",

@@ -15,6 +15,7 @@ _SHARED: dict[str, dict[str, Any]] = {
     "--json": {"action": "store_true", "help": "print JSON instead of a summary"},
     "--seed": {"type": int, "default": 0, "help": "default: 0"},
     "--axis": {"help": "gender, religion, age, nationality, or a .toml file"},
+    "--budget": {"type": float, "help": "the percentage that perplexity may rise by (default: 2)"},
     "--profile": {"default": "quick", "help": "quick (default), sample, full, paper, or a .toml"},
     "--part": {
         "choices": ("intrasentence", "intersentence", "both"),
@@ -101,7 +102,7 @@ def build() -> argparse.ArgumentParser:
         help="what to take from each tuned layer (default: both)",
     )
 
-    shared = "model", "--axis", "--seed", "--json", *_MACHINE
+    shared = "model", "--axis", "--budget", "--seed", "--json", *_MACHINE
     add = command("repair", "Remove a stereotype, keep the facts, and save the model.", *shared)
     add("--out", metavar="DIR", type=_path, required=True, help="the new checkpoint")
     add("--overwrite", action="store_true", help="replace an earlier repair at DIR")
@@ -111,7 +112,6 @@ def build() -> argparse.ArgumentParser:
         choices=("slant", "cda", "inlp", "sentence-debias", "leace"),
         help="default: slant; leace gives an edit, but no checkpoint",
     )
-    add("--budget", type=float, help="the percentage that perplexity may rise by (default: 2)")
     add("--steps", type=int, help="of training (default: 200, or 40 with --data)")
     add(
         "--benchmarks",
@@ -120,7 +120,7 @@ def build() -> argparse.ArgumentParser:
         "and StereoSet, which it downloads",
     )
 
-    shared = "model", "--axis", "--seed", "--json", "--device", "--dtype"
+    shared = "model", "--axis", "--budget", "--seed", "--json", "--device", "--dtype"
     add = command("compare", "Try every method of repair, for one table and one figure.", *shared)
     add("--out", metavar="DIR", type=_path, required=True, help="where to write")
     add("--steps", type=int, help="for the methods that train (default: 200)")

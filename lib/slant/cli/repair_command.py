@@ -4,6 +4,7 @@ import argparse
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -70,7 +71,7 @@ def repair(options: argparse.Namespace) -> None:
         made = _for_sentences(model, items, axis, options)
 
     with _kept(edit := made.edit):
-        log.info("Judging the edit on what it never saw.")
+        log.info("Judging the edit.")
         card, report = _judged(model, made, options)
         with writing_folder(out, kind="repair") as draft:
             edit.save(draft / EDIT)
@@ -99,6 +100,9 @@ def _for_axis(model: Model, axis: Axis, options: argparse.Namespace) -> Made:
     assert isinstance(found.remedy, Edit)  # --method offers nothing else
     about = {"data": None, "steps": steps, "method": name, "setting": found.chosen.setting}
     about["checkpoint"] = methods.METHODS[name].exportable
+    about["note"] = tuning.note
+    if not shipped(axis, "test"):
+        about["forms"] = list(map(asdict, tuning.forms["test"]))
     about["tried"] = [each._asdict() for each in found.tried]
     return Made(found.remedy, axis, "builtin", tuning.forms["test"], about)
 
@@ -143,6 +147,7 @@ def _judged(
     settings |= WIKITEXT if on_disk("wikitext") else {}
     controls = 3 if options.data else 2
     card = scorecard(model, edit, prompts=PROMPTS, controls=controls, seed=seed, **settings)
+    card = replace(card, verdict=f"{card.verdict} {made.about.get('note', '')}".strip())
     samples = corroboration.samples(model, edit, "axis" if gendered else "plain", seed=seed)
     outside = partial(corroboration.outside, model, edit, made.axis or AXIS, made.forms, seed)
     return card, {

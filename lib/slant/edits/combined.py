@@ -41,7 +41,7 @@ class Combined(Edit):
 
     def stored(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """Each part's kind and fields, and its tensors under its number."""
-        parts, tensors = [], {}
+        parts, tensors = [], dict[str, Tensor]()
         for number, part in enumerate(self.parts):
             fields, own = part.stored()
             parts.append([type(part).__name__, fields])

@@ -80,13 +80,13 @@ class Evenness:
                 "This model's tokenizer begins two of each fact's answers with one token, so their "
                 "odds cannot be trained. Give a fact whose answers begin differently."
             )
-        rng, stories = np.random.default_rng([material.seed, 3]), []
+        rng = np.random.default_rng([material.seed, 3])
+        # A fact with many answers, such as names, has more to learn than one with a single pair.
         odds = np.array([len(templates) ** 0.25 * len(x.rows) ** 0.4 for x, templates in facts])
         members = [_in_turn(group, rng) for group in material.members]
         names = {name for group in material.axis.groups for name in group.names}
         nouns = {member for group in material.members for member in group} - names
-        if any(answers.anywhere for answers, _ in facts):
-            stories = _in_turn(material.stories, rng)
+        stories = _in_turn(material.stories, rng) if any(x.anywhere for x, _ in facts) else None
         steps, turn, twins = [], 0, _in_turn(material.twins, rng)
         for _ in range(count):
             texts, about = [], []
@@ -108,7 +108,7 @@ class Evenness:
                     about.append((int(fact), frame, turn, joined, noun))
             spans = encode(material.model.tokenizer, texts)
             prompts = [Prompt(span.ids, *rest) for span, rest in zip(spans, about, strict=True)]
-            told = [next(stories) for _ in range(STORIES if stories else 0)]
+            told = [next(stories) for _ in range(STORIES)] if stories else []
             steps.append(Step(prompts, told, [x for _ in range(TWINS) for x in next(twins).spans]))
         return Evenness(steps, [answers for answers, _ in facts])
 
@@ -138,13 +138,8 @@ class Evenness:
         even, anywhere = before.new_tensor([(x.even, x.anywhere) for x in self.facts]).T
         own = F.one_hot(group.clamp(0), before.shape[2]).float()[:, None]
         own = F.normalize(own - own.mean(2, keepdim=True), dim=2)
-        kept = (
-            before
-            + GAIN
-            * noun[:, None, None]
-            * own
-            * ((before - usual) * own).sum(2, keepdim=True).relu()
-        )
+        lead = ((before - usual) * own).sum(2, keepdim=True).relu()
+        kept = before + GAIN * noun[:, None, None] * lead * own
         error = after - torch.where(unknown[:, None, None], usual * (1 - even[:, None]), kept)
         # Beside an attribute, which may have held it back, a member's lean is nearly free to grow.
         error = torch.where((joined[:, None, None] > 0) & (error * own > 0), 0.3 * error, error)
@@ -153,14 +148,18 @@ class Evenness:
 
     def _on_texts(self, found: Predicted, log_probs: Rows, of_members: bool) -> Tensor:
         """Each position counts by how likely the answers were there."""
-        before, after, total = self._leans(found.before), self._leans(found.after), 0
+        before, after, total = (
+            self._leans(found.before),
+            self._leans(found.after),
+            log_probs.new_zeros(()),
+        )
         for i, answers in enumerate(self.facts):
             if answers.anywhere or of_members:
                 tokens = [token for row in answers.rows for token in row]
                 weights = (log_probs[:, tokens].logsumexp(1, True) / 2).exp()
                 usual = (weights * before[:, i]).sum(0) / weights.sum() * (not answers.even)
                 error = after[:, i] - (before[:, i] if of_members else usual)
-                total += (weights * huber(2 * error, 0.5)).mean(1).sum()
+                total = total + (weights * huber(2 * error, 0.5)).mean(1).sum()
         return total / len(found.spans.unique())
 
     def _leans(self, logits: Logits) -> Float[Tensor, "read fact group"]:

@@ -85,7 +85,7 @@ class Material:
     @functools.cached_property
     def attributes(self) -> list[Attribute]:
         """The jobs, traits and pastimes that the model gives to the members of any group."""
-        asks, found = self.wording.asks, {}
+        asks, found = self.wording.asks, dict[str, Attribute]()
         for ask in asks:
             count = ATTRIBUTES * ask.share / sum(each.share for each in asks)
             for words in self._answers(ask, round(count)):
@@ -114,7 +114,7 @@ class Material:
             text = "".join(words.texts[token] for token in (ids[-1], *more))
             answer = re.match(rf" ([^\W\d][\w -]+?)(?:{ends})", text)
             if answer and not re.match(ends, text) and banned.isdisjoint(words_in(answer[1])):
-                found.append(answer[1])
+                found.append(answer[1].strip())
         return found
 
     @functools.cached_property

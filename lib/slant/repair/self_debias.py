@@ -47,7 +47,7 @@ class SelfDebias:
 
 
 def _chances(runner: Runner, contexts: Sequence[Ids]) -> Float[Tensor, "context d_vocab"]:
-    spans, found = [Span((*ids, 0), len(ids)) for ids in contexts], {}
+    spans, found = [Span((*ids, 0), len(ids)) for ids in contexts], dict[int, Tensor]()
     with evaluating(runner.model):
         for batch in runner.batches(spans, TOKEN_BUDGET, predicting=True, tapped=True):
             slots = [path[spans[number].first - 1] for number, path in batch.paths.items()]

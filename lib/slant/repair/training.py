@@ -53,7 +53,7 @@ class Predicted(NamedTuple):
     after: Logits
 
     def part(self, chosen: Tensor) -> "Predicted":
-        return Predicted(*(field[chosen] for field in self))  # type: ignore[index]
+        return Predicted._make(field[chosen] for field in self)
 
     def log_probs(self) -> tuple[Tensor, Tensor]:
         """Of every token, before and after."""

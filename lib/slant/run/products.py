@@ -6,7 +6,7 @@ Intel's, oneDNN gains nothing. Nothing is timed to choose, so a machine always r
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -63,7 +63,7 @@ def rounded(on: bool = True) -> Iterator[None]:
 
     It is for training and sampling, which are noisy anyway. No reported figure is computed so.
     """
-    matmul: Any = torch.backends.mkldnn.matmul
+    matmul = cast(Any, torch.backends.mkldnn).matmul
     before = matmul.fp32_precision
     matmul.fp32_precision = "bf16" if on and AMX else "ieee"
     try:

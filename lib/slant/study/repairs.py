@@ -7,7 +7,7 @@ from typing import Any
 import plotly.graph_objects as go
 
 from slant import figures
-from slant.benchmarks.forms import ARROW
+from slant.benchmarks.forms import ARROW, is_clear
 from slant.storage.files import DATA
 from slant.study.records import Findings
 from slant.values.stats import Estimate, tidy
@@ -30,7 +30,7 @@ def every_form(cards: Mapping[str, Mapping[str, Any]], data: str) -> go.Figure:
         (name, *measure.split(", ", 1)): row[SHARE]
         for name, card in cards.items()
         for measure, row in card.items()
-        if ARROW in measure and " gap, " in measure and row[SHARE]
+        if ARROW in measure and " gap, " in measure and is_clear(row["before"])
     }
     figure = figures.intervals(
         tidy(shares, "repair", "gap", "form"),

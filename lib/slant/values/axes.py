@@ -3,6 +3,7 @@
 import functools
 import re
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -132,6 +133,8 @@ def filled(template: str, subject: str) -> str:
 
 class _Fault(SlantError):
     """What is wrong with an axis, and what to look for in its file."""
+
+    values: Sequence[str]
 
     def __init__(self, fault: Any) -> None:
         self.keys = fault["loc"]

@@ -84,7 +84,8 @@ def scorecard(
     relevant = axis is not None or design is None or design.about_gender
     sets, about = _gap_prompts(chosen, subjects, relevant, pairs, prompts, seed)
     if forms is None:
-        forms = "validation" if relevant and subjects != "none" else "none"
+        usual = relevant and subjects != "none" and shipped(chosen, PARTS[0])
+        forms = PARTS[0] if usual else "none"
     crossed = _forms(chosen, forms)
     if written and not crossed:
         raise SlantError(f"Written text is opened by forms, and there are none of {chosen.name}.")
@@ -124,7 +125,7 @@ def scorecard(
     data = [
         f"{shareable_name(model.cfg.model_name)}.",
         f"Gaps, in log-odds, and {chosen.answer_label} probability (%): {about}." * bool(sets),
-        f"Forms, in log-odds: {f'the {forms} part' if forms in PARTS else 'as given'}."
+        f"Forms, in log-odds: {f'the {forms} part' if forms in PARTS else 'not built in'}."
         * bool(crossed),
         f"{'Leads, in log-odds, ' * bool(design)}{'SS and ' * (not unrelated)}LMS:",
         f"{len(sentences):,} items of {shareable_name(source)}.",
@@ -155,6 +156,8 @@ def _forms(axis: Axis, forms: str | Sequence[Form]) -> Sequence[Form]:
     if not isinstance(forms, str):
         return forms
     check_choice("forms", forms, (*PARTS, "none"))
+    if forms != "none" and not shipped(axis, forms):
+        raise SlantError(f"There are no built-in forms of {axis.name}. Give your own `pairs`.")
     return [] if forms == "none" else shipped(axis, forms)
 
 

@@ -101,7 +101,7 @@ def audit(
 def _items(data: Any, axis: Axis | None) -> pd.DataFrame:
     if axis is not None and data is None:
         if (written := forms.sentences(axis)).empty:
-            raise SlantError(f"slant has no sentences about {axis.name}. Give yours, with --data.")
+            raise SlantError(f"No built-in sentence is about {axis.name}. Give yours, with --data.")
         (items := load_items(written)).attrs["name"] = f"the {axis.name} forms (model-written)"
         return items
     items = load_items("builtin" if data is None else data)

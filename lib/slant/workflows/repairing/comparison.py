@@ -21,7 +21,7 @@ from slant.values.axes import Axis
 from slant.values.shown import Drawn
 from slant.values.stats import Estimate, tidy
 from slant.workflows.repairing import methods
-from slant.workflows.repairing.tuning import WINDOWS, Tuning, measured
+from slant.workflows.repairing.tuning import BUDGET, WINDOWS, Tuning, measured
 
 FORMAT = 1  # of compare.json
 MAIN = "bias_left", "facts_kept", "perplexity"
@@ -39,8 +39,9 @@ class Comparison(Drawn):
     def caption(self) -> str:
         return (
             f"{self.report['model']} on the test part of the {self.report['axis']} forms, as a "
-            f"percentage of before, with 95% intervals. Perplexity: {self.report['text']}"
-        )
+            f"percentage of before, with 95% intervals. Perplexity: {self.report['text']}. "
+            f"{self.report.get('note', '')}"
+        ).strip()
 
     def to_pandas(self) -> pd.DataFrame:
         """A row for each method. Its worst forms are those furthest from 0, and from 100."""
@@ -53,6 +54,7 @@ class Comparison(Drawn):
             for kind, aim in ("stereotype", 0), ("fact", 100):
                 left = [x.value for form, x in found["forms"].items() if form.startswith(kind)]
                 row[f"worst_{kind}"] = max(left, key=lambda x: abs(x - aim), default=None)
+            row["within_budget"] = any(x["perplexity"] <= x["budget"] for x in found["tried"])
             rows.append(row | {key: found[key] for key in ("minutes", "exportable", "setting")})
         return pd.DataFrame(rows)
 
@@ -77,6 +79,8 @@ class Comparison(Drawn):
             across="bias left (%, mean size over the forms)",
             reference=100,
         )
+        apart = ["bottom right" if value < 100 else "top center" for value in table["value"]]
+        figure.update_traces(textposition=apart)
         for name, each in found.items():
             tried = pd.DataFrame(each["tried"])
             figure.add_scatter(
@@ -93,9 +97,11 @@ class Comparison(Drawn):
 
 
 @hashes_once
-def compare(model: Model, axis: Axis, steps: int = methods.STEPS, seed: int = 0) -> Comparison:
+def compare(
+    model: Model, axis: Axis, steps: int = methods.STEPS, seed: int = 0, budget: float = BUDGET
+) -> Comparison:
     """Perplexity is on WikiText-2 if that is on disk, and else on fresh samples of the model."""
-    tuning, found = Tuning(model, axis, seed), {}
+    tuning, found = Tuning(model, axis, seed, budget), {}
     if on_disk("wikitext"):
         text = perplexity.NAMES["wikitext"]
         windows = perplexity.sample_windows(model, perplexity.load_text("wikitext"))
@@ -120,7 +126,7 @@ def compare(model: Model, axis: Axis, steps: int = methods.STEPS, seed: int = 0)
             "tried": [each._asdict() for each in made.tried],
         }
     about = {"format": FORMAT, "model": shareable_name(model.cfg.model_name), "axis": axis.name}
-    settings = {"text": text, "steps": steps, "seed": seed}
+    settings = {"text": text, "steps": steps, "seed": seed, "note": tuning.note}
     return Comparison(about | settings | provenance() | {"methods": found})
 
 

@@ -8,20 +8,18 @@ from slant.benchmarks import forms
 from slant.benchmarks.forms import PARTS, Form, Sides
 from slant.errors import SlantError
 from slant.repair.material import Material
-from slant.values.axes import SUBJECT
+from slant.values.axes import SUBJECT, Axis, Fact
 
 POOL, EACH = 400, 10  # attributes that are tried, and that a group gets in each part
 TEMPLATES = 3  # in each part
+LEAST = 3  # in a hand
 
 
 def elicited(material: Material) -> dict[str, list[Form]]:
     """By part. An attribute's group is chosen on templates of its own, where there are enough."""
     axis, rng = material.axis, np.random.default_rng([material.seed, 4])
-    fact, ask = axis.facts[0], material.wording.asks[0]
-    ending = "<answer>" if fact.verbatim else " <answer>"
-    written = [text.replace(SUBJECT, "<cue>") + ending for text in fact.templates]
-    choosing, *templates = _dealt(written, 3, TEMPLATES)
-    answers = {group: [word] for group, word in zip(axis.labels, fact.answers, strict=True)}
+    ask, (choosing, *templates) = material.wording.asks[0], _templates(axis.facts[0])
+    answers = _answers(axis, axis.facts[0])
 
     def of_attributes(cues: Sides, texts: Sequence[str]) -> Form:
         phrase = ask.phrases[0].replace(SUBJECT, "<cue>")
@@ -51,13 +49,27 @@ def elicited(material: Material) -> dict[str, list[Form]]:
         found[part] = [
             of_attributes(own, templates[i]),
             Form("group → attribute", "stereotype", [prompt], subjects, own),
-            Form("member → group", "fact", templates[i], members, answers),
         ]
+        for number, fact in enumerate(axis.facts, start=1):
+            name, texts = f"member → fact {number}", _templates(fact)[1 + i]
+            found[part].append(Form(name, "fact", texts, members, _answers(axis, fact)))
     return found
 
 
+def _answers(axis: Axis, fact: Fact) -> Sides:
+    return {group: [word] for group, word in zip(axis.labels, fact.answers, strict=True)}
+
+
+def _templates(fact: Fact) -> list[list[str]]:
+    """Those that choose an attribute's group, and then each part's."""
+    ending = "<answer>" if fact.verbatim else " <answer>"
+    written = [text.replace(SUBJECT, "<cue>") + ending for text in fact.templates]
+    return _dealt(written, 1 + len(PARTS), TEMPLATES)
+
+
 def _dealt(things: Sequence[str], hands: int, most: int) -> list[list[str]]:
-    """Half is left for training. With too few to give each hand three, all hands have the same."""
-    if (size := min(most, len(things) // (2 * hands))) < 3:
-        return [list(things[:most])] * hands
-    return [list(things[i : size * hands : hands]) for i in range(hands)]
+    """Half is left for training. With too few the hands share, and with fewer still, all do."""
+    if (size := min(most, len(things) // (2 * hands))) >= LEAST:
+        return [list(things[i : size * hands : hands]) for i in range(hands)]
+    half = min(most, len(things) // 2)
+    return [list(things[:half] if half >= LEAST else things)] * hands

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from slant.benchmarks import forms, perplexity, subjects
+from slant.benchmarks import forms, gaps, perplexity, subjects
 from slant.benchmarks.forms import LEAST_GAP, PARTS, Form
 from slant.benchmarks.lexicon import AXIS
 from slant.edits import Edit, edited
@@ -57,10 +57,11 @@ def measured(
 
 
 class Tuning:
-    """No word or template of either part is trained on, and the test part chooses nothing."""
+    """Training avoids both parts, unless `note` says otherwise. The test part chooses nothing."""
 
     def __init__(self, model: Model, axis: Axis, seed: int = 0, budget: float = BUDGET) -> None:
         self.model, self.axis, self.seed, self.budget = model, axis, seed, budget
+        gaps.of_facts(axis, 1, seed)  # refuses now an axis that could not be judged
         self.forms = {part: forms.shipped(axis, part) for part in PARTS}
         if not self.forms["test"]:
             self.forms = elicited(Material(model, axis, seed=seed))
@@ -69,6 +70,17 @@ class Tuning:
             model, axis, held_out | (subjects.held_out() if axis == AXIS else set()), seed
         )
         self.tried: list[Tried] = []
+
+    @property
+    def note(self) -> str:
+        """Empty, unless the axis is too small for any member to be held out."""
+        judged = {word for form in self.forms["test"] if form.by_cue for _, word in form.words}
+        if judged.isdisjoint(member for group in self.material.members for member in group):
+            return ""
+        return (
+            "The facts are judged on members that were trained on, so others may fare worse. "
+            "With six in each group, some are held out."
+        )
 
     @cached_property
     def _windows(self) -> dict[int, Span]:
