@@ -157,7 +157,9 @@ def test_stereoset_in_the_hubs_layout_gives_its_published_items(tmp_path):
     hub.to_parquet(tmp_path / "hub.parquet")
     hub.to_json(tmp_path / "hub.json")
     for source in hub, hub.to_pandas(), tmp_path / "hub.parquet", str(tmp_path / "hub.json"):
-        assert load_items(source).drop(columns="id").equals(published.drop(columns="id"))
+        assert (
+            load_items(source).drop(columns=["id", tables.OWN]).equals(published.drop(columns="id"))
+        )
     with pytest.raises(SlantError, match="Choose one split"):
         load_items(datasets.DatasetDict(validation=hub))
 
