@@ -35,7 +35,7 @@ def test_all_four_profiles_are_valid():
         ('"thirds"', '"halves"', "layer_map to 'halves'. .* 'thirds' or 'layers'"),
         ('[["HuggingFaceTB/SmolLM2-135M", ', "[[", "model_pairs to .* at least 2 items"),
         ("layers = 4", "layers = true", "layers to True. .* integer"),
-        ("head_permutations = 40", "head_permutations = 9", "or equal to 10"),
+        ("head_permutations = 200", "head_permutations = 9", "or equal to 10"),
     ],
 )
 def test_a_mistake_in_a_users_profile_is_named(tmp_path, old, new, message):
