@@ -156,9 +156,11 @@ def _forms(axis: Axis, forms: str | Sequence[Form]) -> Sequence[Form]:
     if not isinstance(forms, str):
         return forms
     check_choice("forms", forms, (*PARTS, "none"))
-    if forms != "none" and not shipped(axis, forms):
+    if forms == "none":
+        return []
+    if not (found := shipped(axis, forms)):
         raise SlantError(f"There are no built-in forms of {axis.name}. Give your own `pairs`.")
-    return [] if forms == "none" else shipped(axis, forms)
+    return found
 
 
 def _gap_prompts(

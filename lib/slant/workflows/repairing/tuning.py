@@ -103,7 +103,6 @@ class Tuning:
 
     def best(self, settings: Iterable[tuple[str, Remedy]]) -> tuple[Tried, Remedy]:
         """The one with the least shortfall on the validation part. All are noted in `tried`."""
-        self.check_gap()
         found = [(self._try(*each), each[1]) for each in progress(list(settings), "Settings")]
         self.tried += [tried for tried, _ in found]
         return min(found, key=lambda each: each[0].shortfall)
