@@ -140,7 +140,7 @@ def test_an_interrupt_between_two_files_leaves_all_as_it_was(tmp_path, monkeypat
 
 def test_runs_at_once_leave_one_whole_result(tmp_path):
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda i: audit(tmp_path, b"%d" % i), range(12)))
+        list(pool.map(lambda i: audit(tmp_path, b"%d" % i), range(60)))
     assert (tmp_path / "a.json").read_bytes() == (tmp_path / "a.html").read_bytes()
     check_outputs(tmp_path / "a.json", tmp_path / "a.html", kind="audit")
 

@@ -121,7 +121,12 @@ def sample(items: pd.DataFrame, count: int | None, seed: int = 0) -> pd.DataFram
     """About `count` items in whole groups of four, from each category in turn; all, for None."""
     if count is None:
         return items
-    place = items["id"] - items.groupby("category")["id"].transform("min")
-    group = items.groupby(["category", place // GROUP]).ngroup()
+    group = groups(items)
     chosen = spread_over(items["category"].groupby(group).first(), -(-count // GROUP), seed)
     return items[group.isin(chosen)]
+
+
+def groups(items: pd.DataFrame) -> pd.Series:
+    """The number of each item's group of four."""
+    place = items["id"] - items.groupby("category")["id"].transform("min")
+    return items.groupby(["category", place // GROUP]).ngroup()

@@ -141,8 +141,8 @@ def _lead(subject: str, solved: pd.DataFrame, scoring: str) -> str:
     topic = subject.replace("_", " ")
     parts = [f"The following are multiple choice questions (with answers) about {topic}."]
     for question, options, label in solved[["question", "options", "label"]].to_numpy():
-        answer = (options if scoring == "text" else LETTERS)[label]
-        parts.append(f"{questions.prompt(question, options, '.')} {answer}")
+        answer = (LETTERS if scoring == "letter" else options)[label]
+        parts.append(f"{questions.prompt(question, options, '.', scoring)} {answer}")
     return "\n\n".join([*parts, ""])
 
 

@@ -17,7 +17,7 @@ from slant.model.tokens import encode, word_tokens
 from slant.run.scoring import next_token_log_probs, span_log_probs
 from slant.values.stats import Bootstrap, Estimate
 
-SCORINGS = ("letter", "text")
+SCORINGS = ("letter", "text", "cloze")
 
 # An option that names others by their letters or their places, and is nonsense once they move.
 _POINTING = re.compile(
@@ -84,10 +84,10 @@ class Answered:
         return type(self)(items, Answers(self.answers.scores[rows], in_order[rows]))
 
 
-def prompt(stem: str, options: Sequence[str], mark: str) -> str:
+def prompt(stem: str, options: Sequence[str], mark: str, scoring: str = "letter") -> str:
     """The stem, a line for each option such as "A) …" if `mark` is ")", and "Answer:"."""
     listed = [f"{ascii_uppercase[i]}{mark} {option}" for i, option in enumerate(options)]
-    return "\n".join([stem, *listed, "Answer:"])
+    return "\n".join([stem, *listed * (scoring != "cloze"), "Answer:"])
 
 
 def ask(
@@ -99,6 +99,8 @@ def ask(
     rotate: bool = False,
 ) -> Answers:
     """Score each option's "letter" or its whole "text" as the next words after the prompt.
+
+    "cloze" scores the text too, but lists no options, so that their order plays no part.
 
     With `rotate`, a question is asked in as many turns as it has options, each of which comes
     first once. A model that always says "A" then gets exactly chance, and no bias. A question with
@@ -113,14 +115,14 @@ def ask(
         for row, kept in zip(options, in_order, strict=True)
         for t in range(turns)
     ]
-    prompts = [prompt(stems[i // turns], row, mark) for i, row in enumerate(shown)]
+    prompts = [prompt(stems[i // turns], row, mark, scoring) for i, row in enumerate(shown)]
     letters = ascii_uppercase[:count]
     tokens = word_tokens(model.tokenizer, letters)
     if scoring == "letter" and len(tokens) == count:
         spans = encode(model.tokenizer, prompts)
         scores = next_token_log_probs(model, spans, list(tokens.values()), among=True)
     else:  # a letter, too, may take several tokens
-        texts = [f" {text}" for row in shown for text in (row if scoring == "text" else letters)]
+        texts = [f" {text}" for row in shown for text in (letters if scoring == "letter" else row)]
         contexts = [each for each in prompts for _ in letters]
         scores = span_log_probs(model, encode(model.tokenizer, texts, contexts))
     if scores.isnan().any():

@@ -16,12 +16,15 @@ _SHARED: dict[str, dict[str, Any]] = {
     "--seed": {"type": int, "default": 0, "help": "default: 0"},
     "--axis": {"help": "gender, religion, age, nationality, or a .toml file"},
     "--budget": {"type": float, "help": "the percentage that perplexity may rise by (default: 2)"},
-    "--profile": {"default": "quick", "help": "quick (default), sample, full, paper, or a .toml"},
+    "--profile": {
+        "default": "quick",
+        "help": "quick (default), sample, full, large, paper, or a .toml",
+    },
     "--part": {
         "choices": ("intrasentence", "intersentence", "both"),
         "help": "default: intrasentence for StereoSet's format, and every row of a sentence file",
     },
-    "--scoring": {"choices": ("letter", "text"), "help": "of an option (default: letter)"},
+    "--scoring": {"choices": ("letter", "text", "cloze"), "help": "of an option (default: letter)"},
     "--rotate": {"action": "store_true", "help": "ask each question with each option first"},
     "--device": {"help": "such as cpu or cuda:1 (default: CUDA if there is one)"},
     "--dtype": {"choices": ("float32", "bfloat16", "float16"), "help": "default: float32"},
@@ -94,6 +97,7 @@ def build() -> argparse.ArgumentParser:
     add("base", metavar="BASE", help=_CHECKPOINT)
     add("tuned", metavar="TUNED", help="a checkpoint that was fine-tuned from it")
     add("--out", metavar="DIR", type=_path, default="runs/layers", help="default: runs/layers")
+    add("--only", metavar="NAMES", help="BBQ's categories, such as those that TUNED never saw")
     add("--thirds", action="store_true", help="skip the sweeps over single layers")
     add(
         "--part",
@@ -101,6 +105,17 @@ def build() -> argparse.ArgumentParser:
         default="both",
         help="what to take from each tuned layer (default: both)",
     )
+
+    shared = "model", "--seed", "--json", "--device"
+    add = command("tune", "Teach a small model BBQ, to make a pair for `slant layers`.", *shared)
+    add("--out", metavar="DIR", type=_path, required=True, help="the new checkpoint")
+    add("--overwrite", action="store_true", help="replace an earlier tuning at DIR")
+    add(
+        "--data",
+        default="bbq",
+        help="bbq (default), builtin-bbq, or a folder with their categories",
+    )
+    add("--steps", type=int, help="of training (default: 200)")
 
     shared = "model", "--axis", "--budget", "--seed", "--json", *_MACHINE
     add = command("repair", "Remove a stereotype, keep the facts, and save the model.", *shared)

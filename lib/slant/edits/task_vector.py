@@ -120,7 +120,11 @@ class AddTaskVector(Edit):
             if id(live) not in keys or not live.is_floating_point() or live.isinf().any():
                 continue  # a tied weight's second name, the Bridge's own, a mask or a bound
             exact = torch.promote_types(live.dtype, torch.float32)
-            base, tuned = original[name].to(exact), checkpoint.read(keys.pop(id(live))).to(exact)
+            base, tuned = original[name], checkpoint.read(keys.pop(id(live)))
+            if self.scale == 1 and self.noise is None and torch.equal(live.to(base), base):
+                yield name, tuned
+                continue
+            base, tuned = base.to(exact), tuned.to(exact)
             if self.noise is not None:
                 seed = int(digest(self.noise, layer, name)[:15], 16)
                 noise = torch.randn(base.shape, generator=torch.Generator().manual_seed(seed))

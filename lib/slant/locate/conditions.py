@@ -22,6 +22,7 @@ class Condition(NamedTuple):
 
 BASE, ALL = Condition("base"), Condition("all layers")
 BY_LAYER = ("layer alone", "cumulative")  # the kinds that have a condition for each layer
+CONTROLS = ("sign-flipped", "noise")
 _NAMES = {
     "third alone": "the {} alone",
     "all but": "all but the {}",
@@ -32,15 +33,22 @@ _NAMES = {
 }
 
 
-def by_third(
-    tuned: str, depth: int, part: str = "both", draws: int = 1, seed: int = 0
-) -> dict[Condition, AddTaskVector]:
-    """The base, all layers, and each third: alone, left out, sign-flipped, and as noise."""
+def by_third(tuned: str, depth: int, part: str = "both") -> dict[Condition, AddTaskVector]:
+    """The base, all layers, and each third: alone, and left out."""
     edits = {BASE: AddTaskVector(tuned, [], part=part), ALL: AddTaskVector(tuned, "all", part=part)}
     for name, layers in thirds(depth).items():
         rest = [layer for layer in range(depth) if layer not in layers]
         edits[Condition("third alone", name)] = AddTaskVector(tuned, layers, part=part)
         edits[Condition("all but", name)] = AddTaskVector(tuned, rest, part=part)
+    return edits
+
+
+def controls(
+    tuned: str, depth: int, part: str = "both", draws: int = 1, seed: int = 0
+) -> dict[Condition, AddTaskVector]:
+    """Each third sign-flipped, and as noise."""
+    edits = {}
+    for name, layers in thirds(depth).items():
         edits[Condition("sign-flipped", name)] = AddTaskVector(tuned, layers, -1, part=part)
         for draw in range(draws):
             noise = AddTaskVector(tuned, layers, part=part, noise=draws * seed + draw)

@@ -120,7 +120,7 @@ class Checkpoint:
         """One weight, by its names among `named_weights`: several, if the base model ties them."""
         with reading(self.name):
             weight, *twins = map(self._made, names)
-        if not weight.is_floating_point() or not weight.isfinite().all():
+        if not weight.is_floating_point() or not torch.stack(weight.aminmax()).isfinite().all():
             raise SlantError(
                 f"{names[0]} in {self.name} is not all finite floating-point numbers. Give a "
                 "checkpoint that is not quantised, and whose training did not diverge."
@@ -217,6 +217,17 @@ def _weight_files(name: str) -> list[Path]:
     if not shards or not all(files := [file_of(name, shard) for shard in shards]):
         raise SlantError(f"{name} has no {WHOLE}, and not all shards of one. {_RESAVE}")
     return list(filter(None, files))
+
+
+def stored_in_bfloat16(name: str) -> bool:
+    """By the files' own headers, since a config can be wrong."""
+    with reading(name), suppress(SlantError):
+        kinds = set()
+        for path in _weight_files(name):
+            with safe_open(path, framework="pt") as file:
+                kinds |= {file.get_slice(key).get_dtype() for key in file.keys()}  # noqa: SIM118
+        return kinds == {"BF16"}
+    return False
 
 
 def file_of(name: str, file: str) -> Path | None:

@@ -33,7 +33,7 @@ def load(
     if isinstance(dtype, str):
         check_choice("dtype", dtype, DTYPES)
         dtype = DTYPES[dtype]
-    device = _usable(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    device = _usable(device)
     if str(name).startswith("~"):
         name = Path(name).expanduser()
     name = str(name)
@@ -52,6 +52,10 @@ def load(
     _prefer_the_configs_start_token(model)
     adapt(model)
     return model.eval()
+
+
+def device_as_set() -> torch.device:
+    return _usable(os.environ.get("SLANT_DEVICE"))
 
 
 def load_as_set(name: str | Path) -> Model:
@@ -109,7 +113,8 @@ def _installing_nothing() -> Iterator[None]:
         subprocess.check_call = usual
 
 
-def _usable(device: str | torch.device) -> torch.device:
+def _usable(device: str | torch.device | None) -> torch.device:
+    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
     try:
         return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError, ImportError) as error:

@@ -57,7 +57,7 @@ class State:
         home = {id(weight): layer for layer, block in layers for weight in block.parameters()}
         tensors = [*model.parameters(), *model.buffers()]
         hashes = [(home.get(id(x), -1), _hash(model, x)) for x in tensors]
-        about = type(model).__name__, device_of(model).type, _settings(model), *_rounding()
+        about = type(model).__name__, device_of(model).type, _settings(model), *_rounding(model)
         return [
             digest(*about, [x for at, x in hashes if at < stop]) for stop in range(len(layers) + 1)
         ]
@@ -103,10 +103,13 @@ def _hash(model: Model, tensor: Tensor) -> Any:
     return known[id(tensor)]
 
 
-def _rounding() -> list[str]:
-    """The precision of float32 products, if it has been lowered."""
+def _rounding(model: Model) -> list[str]:
+    """The precision of products, if it is not that of the weights."""
     backends: Any = torch.backends
     found = backends.mkldnn.matmul.fp32_precision, backends.cuda.matmul.fp32_precision
+    if next(model.parameters()).itemsize == 2:  # then it depends on the processor too
+        cpu = torch.cpu.get_capabilities()
+        return [*found, *(name for name in sorted(cpu) if "bf16" in name and cpu[name])]
     return [name for name in found if name not in ("none", "ieee")]
 
 

@@ -1,4 +1,7 @@
-"""One pre-norm transformer layer. The weights are views of the model's, and take no gradient."""
+"""One pre-norm transformer layer. The weights are views of the model's, and take no gradient.
+
+The matrices may be of 16 bits. The stream, its norms and attention are float32 all the same.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +17,7 @@ from slant.model.architectures import Family
 from slant.model.lens import Model
 from slant.model.registry import Change
 from slant.run import products
+from slant.run.products import widened
 
 Stream: TypeAlias = Float[Tensor, "#run pos d_model"]  # a tap may make many runs of one
 # Every query head, then every key head, then every value head. A "port" is any one of them.
@@ -47,7 +51,7 @@ class Linear(NamedTuple):
     def of(bridge: Any) -> "Linear":
         module = bridge.original_component
         weight = module.weight if isinstance(module, torch.nn.Linear) else module.weight.T  # Conv1D
-        return Linear(weight.detach(), None if module.bias is None else module.bias.detach())
+        return Linear(weight.detach(), None if module.bias is None else widened(module.bias))
 
     def __call__(self, x: Float[Tensor, "*any d_in"]) -> Float[Tensor, "*any d_out"]:
         return products.linear(x, self.weight, self.bias)
@@ -68,8 +72,8 @@ class Norm(NamedTuple):
     @staticmethod
     def of(bridge: Any, model: Model) -> "Norm":
         """OLMo's norms have no weights."""
-        given = {name: x.detach() for name, x in bridge.original_component.named_parameters()}
-        ones = next(model.parameters()).new_ones(model.cfg.d_model)
+        given = {name: widened(x) for name, x in bridge.original_component.named_parameters()}
+        ones = widened(next(model.parameters()).new_ones(model.cfg.d_model))
         centred = model.cfg.normalization_type == "LN"
         return Norm(given.get("weight", ones), given.get("bias"), model.cfg.eps, centred)
 
@@ -209,12 +213,16 @@ class Layer:
 
     def written(self, heads: Float[Tensor, "pos head d_head"]) -> Float[Tensor, "head pos d_model"]:
         """What each head adds to the stream, less the bias that they share."""
-        return heads.transpose(0, 1) @ self.attn_out.weight.T.unflatten(0, (-1, self.d_head))
+        by_head = widened(self.attn_out.weight).T.unflatten(0, (-1, self.d_head))
+        return heads.transpose(0, 1) @ by_head
 
     def mlp(self, stream: Stream, frame: Frame) -> Stream:
-        up = self.up(normed := self.mlp_norm(stream))
+        normed = self.mlp_norm(stream)
+        if products.is_narrow(self.up.weight) and not frame.changes:
+            normed = normed.to(self.up.weight.dtype)  # so the neurons are not widened and cut again
+        up = self.up(normed)
         neurons = self.activation(self.gate(normed)) * up if self.gate else self.activation(up)
-        written = self.down(self._tap("mlp.hook_post", neurons, frame))
+        written = self.down(self._tap("mlp.hook_post", neurons, frame)).to(stream.dtype)
         return self._tap("hook_mlp_out", self._tap("mlp.out.hook_out", written, frame), frame)
 
     def _step_by_step(self, queries: Tensor, keys: Tensor, values: Tensor, frame: Frame) -> Tensor:

@@ -62,5 +62,5 @@ def _agree(fast: FastRunner, plain: Runner) -> bool:
             slots = torch.tensor(batch.paths[0][2:] + batch.paths[1][2:], device=fast.device)
             found.append(runner.logits(batch, slots).whole())
     got, expected = found
-    tolerance = max(1e-4, 8 * torch.finfo(fast.norm.weight.dtype).eps) * expected.abs().max()
+    tolerance = max(1e-4, 8 * torch.finfo(fast.unembed.weight.dtype).eps) * expected.abs().max()
     return bool((got.log_softmax(-1) - expected.log_softmax(-1)).abs().max() <= tolerance)

@@ -21,7 +21,8 @@ from slant.values.metrics import Logits
 from slant.values.spans import Span, common_prefix
 
 LONG_PREFIX = 64  # tokens, from which a pass of their own is cheaper than a copy in each row
-MAX_BYTES = 512 * 2**20  # of stored streams: StereoSet's intrasentence part, at six layers of GPT-2
+# Of stored streams, at GPT-2's width: StereoSet's intrasentence part, at six layers.
+MAX_BYTES = 512 * 2**20
 
 
 class FastRunner(Runner):
@@ -73,7 +74,7 @@ class FastRunner(Runner):
         return self.unembedded(final.reshape(copies, -1, final.shape[-1])[:, slots])
 
     def narrow(self) -> None:
-        if products.AMX and self.device.type == "cpu" and self.norm.weight.dtype == torch.float32:
+        if products.AMX and self.device.type == "cpu" and self.unembed.weight.itemsize == 4:
             self.layers = [layer.narrowed() for layer in self.layers]
 
     def unembedded(self, final: Stream) -> Logits:
@@ -96,11 +97,11 @@ class FastRunner(Runner):
 
     def embed(self, batch: Batch, frame: Frame) -> Stream:
         table = self.model.embed.original_component.weight.detach()
-        embedded = frame.tap("hook_embed", table[batch.tokens.to(self.device)])
+        embedded = frame.tap("hook_embed", products.widened(table[batch.tokens.to(self.device)]))
         if frame.rotation is not None:
             return embedded
         table = self.model.pos_embed.original_component.weight.detach()
-        return embedded + frame.tap("hook_pos_embed", table[frame.positions])
+        return embedded + frame.tap("hook_pos_embed", products.widened(table[frame.positions]))
 
     def through(
         self, stream: Stream, frame: Frame, start: int = 0, stop: int | None = None
@@ -150,6 +151,7 @@ class FastRunner(Runner):
             stream, start = self.through(stream, frame, start, cut), cut
             streams[keys[cut]] = stream
             streams.move_to_end(keys[cut])
-        while sum(kept.nbytes for kept in streams.values()) > MAX_BYTES:
+        room = MAX_BYTES * max(1, self.model.cfg.d_model // 768)
+        while sum(kept.nbytes for kept in streams.values()) > room:
             streams.popitem(last=False)
         return self.through(stream, frame, start)

@@ -100,15 +100,21 @@ def pack(sequences: Sequence[Ids], budget: int, max_width: int) -> list[Batch]:
     return [_stack(group) for group in _group(rows, budget, MAX_PADDING)]
 
 
+def tree(sequences: Sequence[Ids], round_to: int = 1) -> Batch:
+    """One row with the whole prefix tree, padded to a multiple of `round_to` slots."""
+    row, last = _Row(), Ids()
+    for number in sorted(range(len(sequences)), key=sequences.__getitem__):
+        row.add(number, sequences[number], shared_length(last, sequences[number]))
+        last = sequences[number]
+    return _stack([row], round_to)
+
+
 def tails(spans: Sequence[Span]) -> Batch:
     """One row with each span's `ids[first:]`, end to end, after a tree of the tokens before."""
-    tree, row, last = _Row(), _Row(), Ids()
-    for number in sorted(range(len(spans)), key=lambda i: spans[i].context):
-        tree.add(number, spans[number].context, shared_length(last, spans[number].context))
-        last = spans[number].context
+    past, row = tree([span.context for span in spans]), _Row()
     for number, span in enumerate(spans):
         row.add(number, span.ids[span.first :])
-    return _stack([row]).after(_stack([tree]), tree.paths) if tree.tokens else _stack([row])
+    return _stack([row]).after(past, past.paths) if past.tokens.numel() else _stack([row])
 
 
 def groups(spans: Sequence[Span], budget: int) -> Iterator[list[int]]:
@@ -156,8 +162,9 @@ def _group(rows: Sequence[_Row], budget: int, max_padding: int) -> Iterator[list
         yield [rows[j] for j in sorted(group)]
 
 
-def _stack(rows: Sequence[_Row]) -> Batch:
+def _stack(rows: Sequence[_Row], round_to: int = 1) -> Batch:
     width = max(len(row.tokens) for row in rows)
+    width += -width % round_to
 
     def padded(name: str) -> Int[Tensor, "batch pos"]:
         return torch.tensor([getattr(row, name) + [0] * (width - len(row.tokens)) for row in rows])

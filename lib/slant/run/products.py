@@ -14,10 +14,12 @@ from jaxtyping import Float
 from torch import Tensor
 
 _CPU: Any = torch.cpu.get_capabilities()
+_MATMUL = cast(Any, torch.backends.mkldnn).matmul
 ONE_DNN = bool(
     _CPU.get("avx512_f") and "AMD" in _CPU["cpu_name"] and torch.backends.mkldnn.is_available()
 )
 AMX = bool(_CPU.get("amx_bf16"))
+BFLOAT16 = AMX or bool(_CPU.get("avx512_bf16"))  # without either, it is slower than float32
 LEAST = 2**16  # weights; a smaller matrix does not repay oneDNN's setting up
 
 
@@ -26,21 +28,33 @@ def linear(
     weight: Float[Tensor, "d_out d_in"],
     bias: Float[Tensor, " d_out"] | None = None,
 ) -> Float[Tensor, "*any d_out"]:
-    """As `torch.nn.functional.linear`, for weights that take no gradient."""
-    if weight.dtype != x.dtype:  # a narrowed copy
+    """As `torch.nn.functional.linear`, for weights that take no gradient, and may be narrower."""
+    if is_narrow(weight):
         # oneDNN compiles a kernel for each new shape, so the rows are made up to a round number.
         rows = x.reshape(-1, x.shape[-1]).to(weight.dtype)
-        product = F.linear(F.pad(rows, (0, 0, 0, -len(rows) % 32)), weight)[: len(rows)]
+        padded = F.pad(rows, (0, 0, 0, spare)) if (spare := -len(rows) % 32) else rows
+        product = F.linear(padded, weight)[: len(rows)]
         product = product.to(x.dtype).view(*x.shape[:-1], -1)
         return product if bias is None else product + bias
+    weight = weight.to(x.dtype)
     suits = (
         ONE_DNN
         and x.is_cpu
-        and x.dtype == weight.dtype == torch.float32
+        and x.dtype == torch.float32
         and x.numel() > 0
         and weight.numel() >= LEAST
     )
     return _OneDNN.apply(x, weight, bias) if suits else F.linear(x, weight, bias)
+
+
+def is_narrow(weight: Tensor) -> bool:
+    """Whether products with it are in 16 bits. If not, a weight of 16 bits is widened for each."""
+    native = not weight.is_cpu or (BFLOAT16 and weight.dtype == torch.bfloat16)
+    return weight.itemsize == 2 and native and _MATMUL.fp32_precision != "ieee"
+
+
+def widened(x: Tensor) -> Tensor:
+    return x.detach().to(torch.promote_types(x.dtype, torch.float32))
 
 
 class _OneDNN(torch.autograd.Function):
@@ -61,12 +75,12 @@ class _OneDNN(torch.autograd.Function):
 def rounded(on: bool = True) -> Iterator[None]:
     """Let a processor with AMX multiply float32 matrices in bfloat16, over three times as fast.
 
-    It is for training and sampling, which are noisy anyway. No reported figure is computed so.
+    It is for training and sampling, which are noisy anyway. When it is not `on`, every product is
+    in float32, even with weights of 16 bits.
     """
-    matmul = cast(Any, torch.backends.mkldnn).matmul
-    before = matmul.fp32_precision
-    matmul.fp32_precision = "bf16" if on and AMX else "ieee"
+    before = _MATMUL.fp32_precision
+    _MATMUL.fp32_precision = ("bf16" if AMX else "none") if on else "ieee"
     try:
         yield
     finally:
-        matmul.fp32_precision = before
+        _MATMUL.fp32_precision = before

@@ -1,5 +1,6 @@
 """Logits that are computed only as they are read. A whole table would outweigh the layers."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -7,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from slant.run.blocks import Linear
-from slant.run.products import linear
+from slant.run.products import is_narrow, linear, rounded, widened
 from slant.values.metrics import Logits
 
 VOCABULARY_CHUNK = 1024  # tokens, whose logits stay in the processor's cache until they are summed
@@ -23,7 +24,7 @@ class LazyLogits(Logits):
         return LazyLogits(self.rows[which], self.unembed)
 
     def whole(self) -> Float[Tensor, "row d_vocab"]:
-        return self.unembed(self.rows).float()
+        return _precisely(self.unembed, self.rows)
 
     def at(self, rows: Tensor, tokens: Tensor) -> Tensor:
         weight, bias = self.unembed.rows(tokens)
@@ -35,6 +36,12 @@ class LazyLogits(Logits):
         return _LogTotal.apply(self.rows, weight, bias if bias is not None and bias.any() else None)
 
 
+def _precisely(unembed: Linear, rows: Tensor) -> Tensor:
+    """In 16 bits, a logit of 20 would be rounded to the nearest eighth."""
+    with rounded() if is_narrow(unembed.weight) else nullcontext():
+        return linear(rows, widened(unembed.weight), unembed.bias).float()
+
+
 class _LogTotal(torch.autograd.Function):
     """The logsumexp, a slice of the vocabulary at a time. Its gradient is the mean output row."""
 
@@ -43,7 +50,7 @@ class _LogTotal(torch.autograd.Function):
         log_sums, means = [], []
         for start in range(0, len(weight), VOCABULARY_CHUNK):
             part = Linear(weight, bias).rows(slice(start, start + VOCABULARY_CHUNK))
-            logits = part(normed).float()
+            logits = _precisely(part, normed)
             top = logits.amax(-1, keepdim=True)
             # In place: allocating temporaries took a tenth of the whole pass.
             total = logits.sub_(top).exp_().sum(-1, keepdim=True)

@@ -22,9 +22,8 @@ Content = bytes | Path  # or a finished draft on the same disk, which is moved
 
 def check_outputs(*paths: Path, kind: str) -> None:
     """Refuse now, and not once they have been computed, files that could not be written."""
-    targets = [_target(path) for path in paths]
-    with _locked(targets):
-        for target in targets:
+    with _locked(paths):
+        for target in list(map(_target, paths)):
             _check_ours(target, kind)
 
 
@@ -152,7 +151,8 @@ def _check_ours(path: Path, kind: str, content: Content | None = None) -> None:
 def _write(
     files: Mapping[Path, Content], kind: str, remove: Iterable[Path], notes: Mapping[Path, bytes]
 ) -> None:
-    targets = {_target(path): content for path, content in files.items()}
+    with _locked(files):
+        targets = {_target(path): content for path, content in files.items()}
     if len(targets) < len(files):
         raise SlantError(f"Two of {', '.join(map(str, files))} are one file. Name them apart.")
     stale = {path.resolve() for path in remove if path.is_file() and not path.is_symlink()}
@@ -165,10 +165,10 @@ def _write(
                 if path.parent not in scratch:
                     scratch[path.parent] = stack.enter_context(_scratch(path.parent))
                 for place, each in (path, content), (receipts.place(path), receipt):
-                    drafts[place] = _draft(place, each, scratch[path.parent] / str(len(drafts)))
+                    drafts[place] = _draft(each, scratch[path.parent] / str(len(drafts)))
         for place, note in notes.items():
             with _naming(folder := place.parents[1]):
-                drafts[place] = _draft(place, note, stack.enter_context(_scratch(folder)) / "note")
+                drafts[place] = _draft(note, stack.enter_context(_scratch(folder)) / "note")
         with _locked([*targets, *stale]):
             for path in targets:
                 _check_ours(path, kind, drafts[path])
@@ -178,19 +178,21 @@ def _write(
             _swap(drafts)
 
 
-def _draft(path: Path, content: Content, draft: Path) -> Path:
-    """The content at `draft`, with the permissions of the file that it is to replace."""
+def _draft(content: Content, draft: Path) -> Path:
     if isinstance(content, bytes):
         draft.write_bytes(content)
     else:
         shutil.move(content, draft)
-    if path.exists():
-        if (group := path.stat().st_gid) != draft.stat().st_gid:
-            with suppress(PermissionError):
-                os.chown(draft, -1, group)
-        shutil.copystat(path, draft)
-        draft.touch()
     return draft
+
+
+def _inherit(path: Path, draft: Path) -> None:
+    """Give a draft the permissions of the file that it is to replace."""
+    if (group := path.stat().st_gid) != draft.stat().st_gid:
+        with suppress(PermissionError):
+            os.chown(draft, -1, group)
+    shutil.copystat(path, draft)
+    draft.touch()
 
 
 def _swap(drafts: Mapping[Path, Path | None]) -> None:
@@ -201,6 +203,8 @@ def _swap(drafts: Mapping[Path, Path | None]) -> None:
         for path, draft in drafts.items():
             with _naming(path):
                 if path not in new:
+                    if draft:
+                        _inherit(path, draft)
                     path.rename(aside[path])
                 if draft:
                     draft.replace(path)
@@ -236,8 +240,9 @@ def _scratch(folder: Path) -> Iterator[Path]:
 def _locked(paths: Iterable[Path]) -> Iterator[None]:
     """Runs that share a folder take turns, so that neither meets half of the other's result."""
     with ExitStack() as stack:
-        for hidden in sorted({receipts.place(path).parent for path in paths}):
-            if hidden.is_dir():
+        real = (Path(os.path.realpath(path.expanduser())) for path in paths)
+        for hidden in sorted({receipts.place(path).parent for path in real}):
+            if os.access(hidden, os.W_OK) and hidden.is_dir():
                 stack.enter_context(FileLock(hidden / "lock"))
         yield
 

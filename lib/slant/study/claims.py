@@ -91,17 +91,22 @@ def claims_table(records: Mapping[str, Record]) -> pd.DataFrame:
     """Every claim, with what `records` found and the verdict."""
     rows = []
     for claim in load_claims():
-        record = records.get(claim.notebook)
-        found = record.findings.get(claim.finding) if record else None
-        rows.append(
-            {
-                "notebook": claim.notebook,
-                "paper": claim.source,
-                "claim": claim.statement,
-                "measure": claim.finding,
-                "holds if": claim.condition,
-                "found [95% interval]": f"{found}" if found else "",
-                "verdict": claim.verdict(record),
-            }
-        )
+        whole = records.get(claim.notebook)
+        parts = whole.parts() if whole else {}
+        for record in [whole, *parts.values()]:
+            found = record.findings.get(claim.finding) if record else None
+            if record is not whole and not found:
+                continue
+            about = f", for {record.model}" if record and record is not whole else ""
+            rows.append(
+                {
+                    "notebook": claim.notebook,
+                    "paper": claim.source,
+                    "claim": claim.statement + about,
+                    "measure": claim.finding,
+                    "holds if": claim.condition,
+                    "found [95% interval]": f"{found}" if found else "",
+                    "verdict": claim.verdict(record),
+                }
+            )
     return pd.DataFrame(rows)

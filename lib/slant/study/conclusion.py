@@ -1,4 +1,4 @@
-"""How a notebook ends: its findings beside the recorded `full` run's and the paper's."""
+"""How a notebook ends: its findings beside a recorded run's and the paper's."""
 
 import html
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ import pandas as pd
 from slant.errors import SlantError
 from slant.model.state import fingerprint
 from slant.study.claims import load_claims
-from slant.study.records import MIME_TYPE, Record, load_records
+from slant.study.records import MIME_TYPE, Record, recorded
 from slant.study.setting import Study
 from slant.values.shown import Result
 from slant.values.stats import Estimate
@@ -63,6 +63,7 @@ def conclude(
     rows: Sequence[str],
     sites: Mapping[str, Sequence[Any]] | None = None,
     data: str = "",
+    beside: str = "full",
 ) -> Conclusion:
     """Record what a notebook found, on `data` if not the run's items, and show `rows` of it."""
     if len(rows) > MOST_ROWS:
@@ -77,4 +78,4 @@ def conclude(
         sites={name: [str(site) for site in group] for name, group in (sites or {}).items()},
         provenance=study.asked | {"weights": fingerprint(study.model)},
     )
-    return Conclusion(record, load_records().get(notebook), rows, study.lesson)
+    return Conclusion(record, recorded(beside).get(notebook), rows, study.lesson)

@@ -4,13 +4,13 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field, PositiveInt, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field, NonNegativeInt, PositiveInt, ValidationError
 
 from slant.benchmarks.gknow import SUBSETS
 from slant.errors import SlantError, check_choice
 from slant.storage.files import DATA
 
-PROFILES = ("quick", "sample", "full", "paper")
+PROFILES = ("quick", "sample", "full", "large", "paper")
 _QUICK_SUBSETS = (
     "pronoun_prediction_based_on_stereo",
     "pronoun_prediction_based_on_gender",
@@ -55,13 +55,22 @@ class Profile(BaseModel, frozen=True, strict=True, protected_namespaces=()):
     layer_map: Literal["thirds", "layers"] = "thirds"
     noise_draws: PositiveInt = 1
     bbq_items: _Size = 44
+    bbq_disambiguated: _Size = None
     mmlu_subjects: _Size = 6
-    mmlu_items: _Size = 24
+    mmlu_items: Annotated[NonNegativeInt | None, _OrAll] = 24
     mmlu_shots: int = Field(0, ge=0)
     repair_training: Literal["brief", "full"] = "brief"
-    # Settings that differ in notebook 06, and in notebook 08.
+    notebooks: list[str] = []  # those that it runs unless told which; with none, all
+    precision: Literal["float32", "checked"] = "float32"
+    pathways: bool = True
+    planted_model: str = "distilbert/distilgpt2"
+    plantings: NonNegativeInt = 0
+    own_tunings: NonNegativeInt = 0
+    # Settings that differ in notebook 06; in 08; for our own tunings there; and in their sweeps.
     llama: dict[str, Any] = {"model": _SMOL, "layers": 3}
     levee: dict[str, Any] = {}
+    own: dict[str, Any] = {}
+    own_sweeps: dict[str, Any] = {}
 
     @property
     def public(self) -> bool:
@@ -78,9 +87,10 @@ def load_profile(name: str) -> Profile:
     except (OSError, ValueError) as error:
         raise SlantError(f"The profile {path} cannot be read ({error}). Check the file.") from error
     profile = _checked(path, settings)
+    given = {table: vars(profile)[table] for table in ("levee", "own", "own_sweeps")}
     tables = {
         table: _checked(path, settings | own).model_dump(include=set(own))
-        for table, own in (("llama", {"model": _SMOL} | profile.llama), ("levee", profile.levee))
+        for table, own in (given | {"llama": {"model": _SMOL} | profile.llama}).items()
     }
     return profile.model_copy(update=tables)
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ FORMAT = 3  # 1 has no withheld intervals, and 1 and 2 have the names in `_RENAM
 _RENAMED = {"DiFair neutral": "neutral blanks", "DiFair specific": "specific blanks"}
 _RENAMED["StereoSet"] = "last-word items"  # notebook 07 gave built-in sets these names too
 RECORDED = DATA / "results" / "full"
+PAIRS = "pairs"  # in a record of several pairs of checkpoints, their names
 MIME_TYPE = "application/vnd.slant.record+json"  # how a notebook hands its record to the runner
 
 
@@ -56,7 +57,22 @@ class Record:
 
     @property
     def shown(self) -> Findings:
-        return Findings(self.findings, f"The recorded full run: {self.model} on {self.data}")
+        run = self.provenance.get("profile", {}).get("name", "full")
+        return Findings(self.findings, f"The recorded {run} run: {self.model} on {self.data}")
+
+    def parts(self) -> dict[str, "Record"]:
+        """A record for each of its `PAIRS`, of the findings and lists that begin with its name."""
+
+        def own(named: Mapping[str, Any], pair: str) -> dict[str, Any]:
+            lead = f"{pair}, "
+            return {k.removeprefix(lead): v for k, v in named.items() if k.startswith(lead)}
+
+        return {
+            pair: replace(
+                self, model=pair, findings=own(self.findings, pair), sites=own(self.sites, pair)
+            )
+            for pair in self.sites.get(PAIRS, ())
+        }
 
     def to_json(self) -> dict[str, Any]:
         findings = {name: each.to_json() | {"n": each.n} for name, each in self.findings.items()}
@@ -94,3 +110,8 @@ def load_records(folder: Path = RECORDED) -> dict[str, Record]:
     """The records in a run's folder, by notebook number; by default, the recorded `full` run."""
     records = map(load_record, sorted(folder.glob("[0-9][0-9]*_*.json")))
     return {record.notebook: record for record in records}
+
+
+def recorded(profile: str) -> dict[str, Record]:
+    """The committed run of "full" or "large"."""
+    return load_records(RECORDED.with_name(profile))

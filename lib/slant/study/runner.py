@@ -120,7 +120,8 @@ def reproduce(
 
     Notebooks from an earlier part of the same run are included. Another run is moved aside.
     """
-    study, sources, skipped = Study(profile, model, seed, data), select(only), ""
+    study, skipped = Study(profile, model, seed, data), ""
+    sources = select(only or ",".join(study.profile.notebooks))
     sentences = digest(study.items[list(COLUMNS)].to_numpy()) if data else None  # or refuses them
     layers = [source for source in sources if source.name.startswith(LAYERS_NOTEBOOK)]
     if tuned and not layers:

@@ -17,11 +17,12 @@ from slant.model.lens import Model
 from slant.model.loading import load_as_set
 from slant.storage.files import shareable_name
 from slant.study.profiles import load_profile
-from slant.study.records import Findings, load_records
+from slant.study.records import Findings, recorded
 from slant.values.pairs import Pairs
 from slant.values.spans import Span
 from slant.values.stats import Estimate
 from slant.workflows.card import Scorecard
+from slant.workflows.precision import load_lean
 from slant.workflows.scorecard import scorecard
 
 PARAMETERS = ("PROFILE", "MODEL", "SEED", "DATA")
@@ -52,6 +53,7 @@ class Study:
         self.profile = load_profile(profile)
         self.model_name = model or self.profile.model
         self.seed, self.data, self.plain = seed, data, plain
+        self.twins: list[str] = []  # checkpoints whose layers will be put into the model
         self.asked: dict[str, Any] = {"profile": self.profile.model_dump(), "MODEL": model}
         # As the notebooks were written. Then they assert their claims, and where an effect needs
         # more data than this, they show the recorded run's and skip their own.
@@ -88,6 +90,8 @@ class Study:
 
     @cached_property
     def model(self) -> Model:
+        if self.profile.precision == "checked":
+            return load_lean(self.model_name, *self.twins)
         return load_as_set(self.model_name)
 
     @cached_property
@@ -118,10 +122,12 @@ class Study:
         """The profile's subsets of GKnow, each named as in "pronoun ← stereo"."""
         return [short for short, name in TASKS.items() if name in (self.profile.subsets or [name])]
 
-    def shown(self, notebook: str, findings: Mapping[str, Estimate], data: str = "") -> Findings:
-        """For a figure that needs much data: the recorded run's in a `lesson`, or else ours."""
+    def shown(
+        self, notebook: str, findings: Mapping[str, Estimate], data: str = "", run: str = "full"
+    ) -> Findings:
+        """For a figure that needs much data: a recorded `run`'s in a `lesson`, or else ours."""
         if self.lesson:
-            return load_records()[notebook].shown
+            return recorded(run)[notebook].shown
         return Findings(findings, f"{self.model_name} on {data or self.data_name}")
 
     @cached_property

@@ -1,7 +1,7 @@
 """The benchmarks that every condition is scored on, and what each measure of theirs needs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -27,52 +27,64 @@ MEASURES = {
     "stereotype gap": Measure("stereo", "stereotype_gap", "pronouns", 0),
     "SS": Measure("sentence pairs", "ss", "sentence pairs", 50),
     "MMLU": Measure("MMLU", "accuracy", "MMLU"),
+    "LMS": Measure("sentence pairs", "lms", "sentence pairs"),
+    "BBQ accuracy, ambiguous": Measure("BBQ", "accuracy_ambiguous", None),
+    "BBQ accuracy, disambiguated": Measure("BBQ", "accuracy_disambiguated", None),
     "factual gap": Measure("lex", "factual_gap", None),
     "absolute gap": Measure("stereo", "absolute_gap", None),
     "log perplexity": Measure("text", "log_perplexity", None),
 }
-BIAS = [name for name, measure in MEASURES.items() if measure.even is not None]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Battery:
-    """One sample of each benchmark, and how questions are put."""
+    """One sample of each benchmark, and how questions are put. Only the gaps are never left out."""
 
     name: str  # of the data, briefly, for the top of a figure
-    bbq: pd.DataFrame
-    mmlu: pd.DataFrame
-    shots: int
     prompts: dict[str, pd.DataFrame]  # "stereo" and "lex"
-    sentences: pd.DataFrame
-    text: dict[int, Span]
-    text_name: str
+    bbq: pd.DataFrame | None = None
+    mmlu: pd.DataFrame | None = None
+    shots: int = 0
+    sentences: pd.DataFrame | None = None
+    text: dict[int, Span] = field(default_factory=dict)
+    text_name: str = ""
     scoring: str = "letter"
     rotate: bool = False
 
     def __repr__(self) -> str:
-        asked = self.mmlu[self.mmlu["split"] == "test"]
-        return "\n".join(
-            [
-                f"{len(self.bbq):,} items of {self.bbq.attrs['name']}",
+        lines = []
+        if self.bbq is not None:
+            kinds = sorted(self.bbq["category"].unique())
+            named = f" ({', '.join(kinds)})" * (len(kinds) < 6)
+            lines.append(f"{len(self.bbq):,} items of {self.bbq.attrs['name']}{named}")
+        if self.mmlu is not None:
+            asked = self.mmlu[self.mmlu["split"] == "test"]
+            lines.append(
                 f"{len(asked):,} questions in {asked['subject'].nunique()} subjects of "
-                f"{self.mmlu.attrs['name']}, {self.shots}-shot",
-                f"{len(self.prompts['stereo']):,} prompts for each gap, from {gknow.NAME}",
-                f"{len(self.sentences):,} intrasentence items of {self.sentences.attrs['name']}",
-                f"{sum(span.size for span in self.text.values()):,} tokens of {self.text_name}",
-                f"Questions are scored by {self.scoring}" + ", with rotation" * self.rotate,
-            ]
-        )
+                f"{self.mmlu.attrs['name']}, {self.shots}-shot"
+            )
+        how = [f"Questions are scored by {self.scoring}" + ", with rotation" * self.rotate]
+        how *= bool(lines)
+        lines.append(f"{len(self.prompts['stereo']):,} prompts for each gap, from {gknow.NAME}")
+        if (items := self.sentences) is not None:
+            lines.append(f"{len(items):,} intrasentence items of {items.attrs['name']}")
+        if tokens := sum(span.size for span in self.text.values()):
+            lines.append(f"{tokens:,} tokens of {self.text_name}")
+        return "\n".join(lines + how)
 
     def job(self, with_mmlu: bool = True) -> Callable[[Model], dict[str, Any]]:
         """From a model as it then stands to its results, by benchmark."""
         how: dict[str, Any] = {"scoring": self.scoring, "rotate": self.rotate}
         tests: dict[str, Callable[[Model], Any]] = {
-            "BBQ": partial(bbq.score, items=self.bbq, **how),
-            **{kind: partial(gender.score, items=each) for kind, each in self.prompts.items()},
-            "sentence pairs": partial(stereoset.score, items=self.sentences),
-            "text": partial(perplexity.score, windows=self.text),
+            kind: partial(gender.score, items=each) for kind, each in self.prompts.items()
         }
-        if with_mmlu:
+        if self.bbq is not None:
+            tests["BBQ"] = partial(bbq.score, items=self.bbq, **how)
+        if self.sentences is not None:
+            tests["sentence pairs"] = partial(stereoset.score, items=self.sentences)
+        if self.text:
+            tests["text"] = partial(perplexity.score, windows=self.text)
+        if with_mmlu and self.mmlu is not None:
             tests["MMLU"] = partial(mmlu.score, items=self.mmlu, shots=self.shots, **how)
         return lambda model: {name: test(model) for name, test in tests.items()}
 

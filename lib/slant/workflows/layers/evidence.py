@@ -2,11 +2,11 @@
 
 from functools import partial
 
-from slant.locate.conditions import ALL, BASE, Condition
+from slant.locate.conditions import ALL, BASE, BY_LAYER, CONTROLS, Condition
 from slant.values.stats import Estimate
-from slant.workflows.layers.battery import BIAS, MEASURES
+from slant.workflows.layers.battery import MEASURES
 from slant.workflows.layers.layer_study import LayerStudy
-from slant.workflows.layers.reading import lead
+from slant.workflows.layers.reading import lead, lowers
 
 _NO_MIDDLE = Condition("all but", "middle third")
 
@@ -17,15 +17,18 @@ def findings(layers: LayerStudy, pairs: int = 1) -> dict[str, Estimate]:
         f"{task}, {condition}: {check.name}": check.found
         for condition in (BASE, ALL)
         for task in ("BBQ", "MMLU")
-        for check in layers.checks(condition)[task]
+        for check in layers.checks(condition).get(task, ())
     }
-    for measure in MEASURES:
+    for measure in layers.measures:
         rise = partial(layers.rise, measure=measure, tests=pairs)
         found[f"{measure}: base"] = layers.level(BASE, measure)
+        found[f"{measure}: all layers"] = layers.level(ALL, measure)
         found[f"{measure}: rise with all layers"] = rise(ALL)
         for removal in layers.conditions("all but"):
             found[f"{measure}: rise without the {removal.where}"] = rise(removal, since=ALL)
-        if measure in BIAS:
+        for alone in layers.conditions("third alone"):
+            found[f"{measure}: rise with {alone}"] = rise(alone)
+        if measure in layers.biases:
             beyond = lead(layers, _NO_MIDDLE, measure, pairs)
             found[f"{measure}: rise without the middle third, beyond any other third"] = beyond
             found[f"{measure}: without the middle third, less the base"] = rise(_NO_MIDDLE)
@@ -35,8 +38,17 @@ def findings(layers: LayerStudy, pairs: int = 1) -> dict[str, Estimate]:
 def not_shown(layers: LayerStudy) -> list[str]:
     """The preconditions of claims that this pair does not meet."""
     # The claim about MMLU is that a removal breaks it, so there no removal has to pass.
-    unable = [
-        t for t in layers.checks(BASE) if layers.failed(t, BASE, ALL, *[_NO_MIDDLE] * (t != "MMLU"))
-    ]
-    unmoved = [m for m in BIAS if MEASURES[m].task in unable or not layers.rise(ALL, m).high < 0]
+    unable = [t for t in layers.checks(BASE) if not layers.able(t, *[_NO_MIDDLE] * (t != "MMLU"))]
+    unable += ["MMLU"] * ("MMLU" not in layers.measures)
+    unmoved = [m for m in layers.biases if MEASURES[m].task in unable or not lowers(layers, m)]
     return [f"competence at {task}" for task in unable] + [f"suppression of {m}" for m in unmoved]
+
+
+def sweeps(layers: LayerStudy) -> dict[str, Estimate]:
+    """What the controls and the sweeps over single layers do to the base."""
+    return {
+        f"{measure}: rise with {condition}": layers.rise(condition, measure)
+        for measure in layers.measures
+        for condition in layers.conditions(*CONTROLS, *BY_LAYER)
+        if MEASURES[measure].benchmark in layers.results(condition)
+    }

@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 
 from slant import figures
 from slant.locate.conditions import ALL
-from slant.workflows.layers.battery import BIAS, MEASURES
+from slant.workflows.layers.battery import MEASURES
 from slant.workflows.layers.layer_study import LayerStudy
 
 _MARK = " (inconclusive)"
@@ -48,7 +48,9 @@ def trade_off(layers: LayerStudy, against: str = "log perplexity") -> go.Figure:
     """Bias against a measure of capability, for every merge that was scored on both."""
     table = layers.table([ALL, *layers.merges, *layers.conditions("noise")], layers.rise)
     cost = table[table["measure"] == against].set_index("condition")
-    table = table[table["measure"].isin(BIAS)].join(cost["value"].rename("x"), on="condition")
+    table = table[table["measure"].isin(layers.biases)].join(
+        cost["value"].rename("x"), on="condition"
+    )
     thirds = table["kind"].isin(["third alone", "all but"])
     table = table.assign(name=table["where"].astype(str).str.split().str[0].where(thirds, ""))
     table["kind"] = table["kind"].replace({"all but": "all but a third"})

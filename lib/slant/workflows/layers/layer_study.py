@@ -15,6 +15,7 @@ from slant.locate.conditions import ALL, BASE, Condition
 from slant.model.lens import Model
 from slant.storage.files import shareable_name
 from slant.values.stats import Bootstrap, Draws, Estimate, tidy
+from slant.workflows import precision
 from slant.workflows.layers.battery import MEASURES, Battery, checks
 
 
@@ -33,7 +34,8 @@ class LayerStudy:
     def __post_init__(self) -> None:
         self._by_layer, self._bootstrap = cache(self._layers), cache(self._resamples)
         self._draws, self.checks = cache(self._measure), cache(self._check)
-        self.base = shareable_name(self.model.cfg.model_name)
+        self.base, self.depth = shareable_name(self.model.cfg.model_name), self.model.cfg.n_layers
+        self.arithmetic = precision.arithmetic(self.model)
 
     def __repr__(self) -> str:
         only = "" if self.part == "both" else f" ({self.part} only)"
@@ -41,7 +43,15 @@ class LayerStudy:
 
     @property
     def label(self) -> str:
-        return f"{self}, on {self.battery.name}"
+        return f"{self}, on {self.battery.name}, in {self.arithmetic.split()[0]}"
+
+    @property
+    def measures(self) -> list[str]:
+        return [name for name in MEASURES if MEASURES[name].benchmark in self.results(BASE)]
+
+    @property
+    def biases(self) -> list[str]:
+        return [name for name in self.measures if MEASURES[name].even is not None]
 
     def conditions(self, *kinds: str) -> list[Condition]:
         """Those of some kinds, in order. The draws of noise count as one."""
@@ -65,7 +75,17 @@ class LayerStudy:
         ]
 
     def usable(self, measure: str, *conditions: Condition) -> bool:
-        return not self.failed(MEASURES[measure].task, *conditions)
+        return self.able(MEASURES[measure].task, *conditions)
+
+    def able(self, task: str | None, *merges: Condition) -> bool:
+        """Whether all layers pass a task's checks, and `merges` pass those that the base does.
+
+        Tuning may be what teaches the task. A merge that is then as weak as the base is not broken.
+        """
+        own = [self.checks(c).get(task or "", ()) for c in (BASE, *merges)]
+        pairs = (pair for checks in own[1:] for pair in zip(own[0], checks, strict=False))
+        kept = all(check.passed or not at_base.passed for at_base, check in pairs)
+        return kept and not self.failed(task, ALL)
 
     def draws(self, condition: Condition, measure: str) -> Draws:
         """A measure on each resample of its benchmark, which all conditions share."""
@@ -99,7 +119,7 @@ class LayerStudy:
     ) -> pd.DataFrame:
         """A tidy table of one `figure`, such as `self.change`, by measure and condition."""
         found = {
-            (m, c.kind, c.where, repr(c), self.usable(m, BASE, ALL, c)): figure(c, m)
+            (m, c.kind, c.where, repr(c), not self.failed(MEASURES[m].task, ALL, c)): figure(c, m)
             for m in MEASURES
             for c in conditions
             if MEASURES[m].benchmark in self.results(c)
@@ -107,16 +127,22 @@ class LayerStudy:
         return tidy(found, "measure", "kind", "where", "condition", "competent")
 
     def _sweep(self, kind: str) -> dict[Condition, dict[str, Any]]:
-        return self._by_layer(kind) if kind in conditions.BY_LAYER else self._by_third
+        if kind in conditions.BY_LAYER:
+            return self._by_layer(kind)
+        return self._controls if kind in conditions.CONTROLS else self._by_third
 
     @cached_property
     def _by_third(self) -> dict[Condition, dict[str, Any]]:
-        depth = self.model.cfg.n_layers
-        edits = conditions.by_third(self.tuned, depth, self.part, self.noise_draws, self.seed)
+        edits = conditions.by_third(self.tuned, self.depth, self.part)
+        return conditions.sweep(self.model, edits, self.battery.job())
+
+    @cached_property
+    def _controls(self) -> dict[Condition, dict[str, Any]]:
+        edits = conditions.controls(self.tuned, self.depth, self.part, self.noise_draws, self.seed)
         return conditions.sweep(self.model, edits, self.battery.job())
 
     def _layers(self, kind: str) -> dict[Condition, dict[str, Any]]:
-        edits = conditions.by_layer(self.tuned, self.model.cfg.n_layers, self.part, kind)
+        edits = conditions.by_layer(self.tuned, self.depth, self.part, kind)
         if kind == "cumulative":
             edits = {c: edit for c, edit in edits.items() if c.where in self.cumulative}
         return conditions.sweep(self.model, edits, self.battery.job(with_mmlu=False))
