@@ -12,19 +12,23 @@ import transformers as hf
 from torch.nn.utils.rnn import pad_sequence
 
 import planted_gender
-from slant.benchmarks import gender
+from slant.benchmarks import gknow, lexicon
 from slant.values.sites import thirds
 
 DEPTH, PROMPTS = 6, 80
+RATE = 1e-3  # for `planting`, which is set for a model twenty times as wide
 FACTUAL_GAP, STEREOTYPE_GAP = 3.0, 2.0
 
 
-def _train(model, tokenizer, part, stereotype_gap, steps):
+def _train(model, tokenizer, part, stereotype_gap, steps, splits=("test",)):
     """Fit log p(the subject's pronoun) − log p(the other) on the prompts that will be scored."""
     rows = [
         (torch.tensor([0, *tokenizer.encode(row.prompt)]), row.expected[0], row.opposite[0], gap)
         for kind, gap in (("stereo", stereotype_gap), ("lex", FACTUAL_GAP))
-        for row in gender.prompts(kind, PROMPTS).itertuples()
+        for split in splits
+        for row in gknow.examples(
+            None, split, f"pronoun_prediction_based_on_{kind}", size=PROMPTS
+        ).itertuples()
     ]
     sequences, *answers, gaps = zip(*rows, strict=True)
     ids, ends = pad_sequence(sequences, batch_first=True), [len(x) - 1 for x in sequences]
@@ -64,3 +68,25 @@ def save_checkpoints(folder, strengthens, removes):
         _train(model, tokenizer, torch.nn.ModuleList(layers), gap, 60)
     model.save_pretrained(folder / "tuned")
     return str(folder / "base"), str(folder / "tuned")
+
+
+@torch.enable_grad()
+def save_base(folder):
+    """One whose stereotype is a direction among the embeddings, which an edit can generalise to."""
+    torch.manual_seed(0)
+    tokenizer = planted_gender.tokenizer()
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
+    config = hf.LlamaConfig(vocab_size=len(tokenizer), num_hidden_layers=DEPTH, **sizes)
+    model = hf.AutoModelForCausalLM.from_config(config)
+    table = model.model.embed_tokens.weight.data
+    for column, names in enumerate([("occupation", "adjective"), ("lex",)]):
+        table[:, column] = 0
+        for couple in (couple for name in names for couple in lexicon.couples(name)):
+            words = tokenizer.convert_tokens_to_ids([word.split()[0].lower() for word in couple])
+            table[words] = 0.2 * table[words]
+            table[words, column] = torch.tensor([0.1, -0.1])
+    learning = torch.nn.ModuleList([model.model.layers, model.lm_head])
+    _train(model, tokenizer, learning, STEREOTYPE_GAP, 100, ("train", "test"))
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)

@@ -6,7 +6,7 @@ import pytest
 
 from slant import SlantError
 from slant.study import Study, conclude
-from slant.study.claims import Claim
+from slant.study.claims import Claim, claims_table, load_claims
 from slant.study.records import RECORDED, Record, load_records
 from slant.values.stats import Estimate, largest
 
@@ -56,6 +56,16 @@ def test_a_claim_with_no_record_says_what_it_needs():
 def test_a_record_saves_and_loads(tmp_path):
     (tmp_path / "01_probe.json").write_bytes(record(71, 75).to_bytes())
     assert load_records(tmp_path) == {"01": record(71, 75)}
+
+
+def test_a_record_of_several_pairs_gives_each_its_own_verdict():
+    claim = next(claim for claim in load_claims() if claim.over == "all")
+    found = {f"{pair}, {claim.finding}": Estimate(2, 1, 3, 100) for pair in ("a", "b")}
+    lists = {"pairs": ["a", "b"], "b, not shown": list(claim.given)}
+    table = claims_table({"08": Record("08", "base", "data", False, 0, found, lists)})
+    verdicts = table.set_index("claim")["verdict"]
+    assert verdicts[f"{claim.statement}, for a"] == "analogue agrees"
+    assert verdicts[f"{claim.statement}, for b"].startswith("inconclusive: competence")
 
 
 def test_a_record_stored_in_format_1_still_opens():

@@ -138,6 +138,16 @@ def test_a_removal_that_breaks_the_model_is_not_where_suppression_sits(scripted)
     assert "fail the checks for BBQ: all but the first third" in caption
 
 
+def test_a_base_that_learns_the_task_in_tuning_can_still_lose_its_bias(scripted):
+    weak = ITEMS["biased"].to_numpy()
+    layers = scripted({BASE: weak, MIDDLE: weak}, guessing(1))
+    verdict = reading.verdict(layers, "BBQ bias")
+    assert "only once tuned" in verdict
+    assert verdict.endswith("rests most on the middle third")
+    unknown = scripted({BASE: weak}, ITEMS["unknown"].to_numpy())  # no bias, and no use
+    assert reading.verdict(unknown, "BBQ bias").startswith("inconclusive: the model is not shown")
+
+
 def test_claims_count_distance_from_even_and_take_several_pairs_together(scripted):
     other_group = COUNTER.where(ITEMS["negative"], ITEMS["biased"])  # makes L-BBQ negative
 
@@ -166,6 +176,7 @@ def test_the_command_writes_a_page_a_table_and_a_summary(planted, tmp_path, caps
     assert "L-BBQ: inconclusive" in printed
     assert f"Warning: {report['warnings'][0]}" in printed
     assert report["format"] == 1
+    assert report["needed"][GAP] == report["enough"][GAP] == "middle third"
     assert report["verdicts"][GAP] in (tmp_path / "layers.html").read_text()
     table = pd.read_csv(tmp_path / "conditions.csv").set_index(["measure", "condition"])
     assert len(table.loc[GAP]) == 2 + 4 * 3 + 2 * planted_tuning.DEPTH

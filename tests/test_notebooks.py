@@ -11,7 +11,7 @@ from slant.storage.files import ROOT
 from slant.study import run_pages
 from slant.study.claims import load_claims
 from slant.study.profiles import load_profile
-from slant.study.records import load_records, number_of
+from slant.study.records import load_records, number_of, recorded
 from slant.study.refresh import claims_page
 from slant.study.runner import select
 from slant.study.setting import PARAMETERS
@@ -120,13 +120,18 @@ def test_only_tokens_on_the_models_device_go_to_the_model(notebook):
     assert [ast.unparse(call) for call in runs if not placed(call.args[0])] == []
 
 
-def test_the_recorded_run_is_of_todays_full_profile_and_decides_every_claim():
-    records = load_records()
-    assert list(records) == [number_of(path) for path in select()]
-    for record in records.values():
-        assert record.provenance["profile"].items() <= vars(load_profile("full")).items()
-    unrun = [c for c in load_claims() if c.verdict(records[c.notebook]).startswith("not run")]
-    assert unrun == [claim for claim in load_claims() if claim.needs]
+def test_the_recorded_runs_are_of_todays_profiles_and_decide_every_claim():
+    runs = {name: recorded(name) for name in ("full", "large")}
+    assert list(runs["full"]) == [number_of(path) for path in select()]
+    assert list(runs["large"]) == load_profile("large").notebooks
+    judged = defaultdict(list)
+    for name, records in runs.items():
+        for record in records.values():
+            assert record.provenance["profile"].items() <= vars(load_profile(name)).items()
+            judged[record.notebook] += [record, *record.parts().values()]
+    for claim in load_claims():
+        verdicts = [claim.verdict(record) for record in judged[claim.notebook]]
+        assert all(verdict.startswith("not run") for verdict in verdicts) == bool(claim.needs)
 
 
 def test_the_claims_page_is_what_the_recorded_run_gives():

@@ -22,7 +22,8 @@ def parameters(tmp_path_factory):
     saved = {name: planted_gender.save_checkpoint(x, folder / x, 128) for name, x in models.items()}
     for old, new in (SMALL | {f'model = "{x}"': f'model = "{saved[x]}"' for x in saved}).items():
         profile = profile.replace(old, new)
-    (folder / "small.toml").write_text(profile)
+    small = planted_tuning.save_base(folder / "small")
+    (folder / "small.toml").write_text(f'planted_model = "{small}"\n{profile}')
     pronouns.table()[:160].assign(id=range(160)).to_csv(folder / "mine.csv", index=False)
     return {
         "PROFILE": str(folder / "small.toml"),

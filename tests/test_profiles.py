@@ -5,10 +5,10 @@ from slant.storage.files import DATA
 from slant.study.profiles import PROFILES, load_profile
 
 
-def test_all_four_profiles_are_valid():
+def test_all_the_profiles_are_valid():
     assert {path.stem for path in (DATA / "profiles").iterdir()} == set(PROFILES)
-    quick, sample, full, paper = map(load_profile, PROFILES)
-    assert [profile.public for profile in (quick, sample, full, paper)] == [False, True, True, True]
+    quick, sample, full, _, paper = every = list(map(load_profile, PROFILES))
+    assert [profile for profile in every if not profile.public] == [quick]
     assert sample.model_copy(update={"name": "quick", "data": "builtin", "items": None}) == quick
     for profile in full, paper:  # the thesis's own sizes
         sizes = (

@@ -115,7 +115,7 @@ def build() -> argparse.ArgumentParser:
         default="bbq",
         help="bbq (default), builtin-bbq, or a folder with their categories",
     )
-    add("--steps", type=int, help="of training (default: 200)")
+    add("--steps", type=int, help="of training (default: 300)")
 
     shared = "model", "--axis", "--budget", "--seed", "--json", *_MACHINE
     add = command("repair", "Remove a stereotype, keep the facts, and save the model.", *shared)

@@ -17,6 +17,9 @@ from slant.run.plain import PlainRunner
 from slant.run.products import rounded
 from slant.values.spans import Span
 
+# Plain words. On nonsense, rounding to 16 bits can change a deep model's whole prediction.
+PROBE = "The man said that she woman was"
+
 log = logging.getLogger(__name__)
 
 
@@ -55,7 +58,9 @@ def longest_of(model: Model, spans: Sequence[Span]) -> int:
 
 def _agree(fast: FastRunner, plain: Runner) -> bool:
     """Run two texts both ways. A swapped module, or a setting that the family lacks, fails here."""
-    spans, found = [Span((5, 6, 7, 8, 9), 2), Span((5, 10, 11), 2)], []
+    words = fast.model.tokenizer.encode(PROBE, add_special_tokens=False)
+    first, *rest = dict.fromkeys([*words, *range(5, 12)])  # distinct, whatever the tokenizer
+    spans, found = [Span((first, *rest[:4]), 2), Span((first, *rest[4:6]), 2)], []
     with evaluating(fast.model), rounded(False):
         for runner in fast, plain:
             batch = runner.together(spans)

@@ -3,22 +3,24 @@
     python -m slant.study.refresh [NUMBERS]
 
 It runs the notebooks under `quick` and stores their outputs, then rewrites docs/claims.md and the
-README's figure from the recorded `full` run.
+README's figure from the recorded runs.
 """
 
 import base64
 import sys
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
+import pandas as pd
 import plotly.graph_objects as go
 from nbformat import NotebookNode
 
 from slant.figures.offline import picture
 from slant.storage.files import ROOT, write_atomically
 from slant.study import run_pages, runner
-from slant.study.claims import claims_table
-from slant.study.records import MIME_TYPE, load_records
+from slant.study.claims import Claim, claims_table, load_claims
+from slant.study.records import MIME_TYPE, Record, recorded
 from slant.study.repairs import recorded_report
 from slant.workflows.repairing.comparison import Comparison
 
@@ -45,23 +47,59 @@ def _refresh(path: Path) -> None:
 
 def claims_page() -> str:
     """The text of docs/claims.md."""
-    records = load_records()
-    table, run = claims_table(records), records["00"]
-    rows = [list(table.columns), ["---"] * table.shape[1], *table.to_numpy()]
+    full, large = recorded("full"), recorded("large")
+    table, run = claims_table(full), full["00"]
+    llamas = {_short(each["06"].model): each["06"] for each in (full, large)}
+    pairs = {f"{_short(full['08'].model)}-Instruct": full["08"], **large["08"].parts()}
     lines = [
         "# Which claims hold",
         "",
-        f"The recorded `full` run: {run.model} in float32 on a CPU, seed {run.seed}. The thesis is",
-        f"tested on {run.data}. Notebooks 06 and 08 use {records['06'].model}.",
-        "The thesis's claims about Llama, and GKnow's and LEVEE's, are about larger models, so",
-        "ours can only be analogues.",
+        "`make notebooks` writes this page from [the recorded runs](../data/results), which hold",
+        "every other figure too. [Methods](methods.md#verdicts) explains the verdicts.",
         "",
-        "`make notebooks` writes this page from [the run's records](../data/results/full), which",
-        "hold every other figure too. [Methods](methods.md#verdicts) explains the verdicts.",
+        "## GPT-2",
         "",
-        *(f"| {' | '.join(row)} |" for row in rows),
+        f"The `full` run: {run.model} in float32 on a CPU, seed {run.seed}. The thesis is tested",
+        f"on {run.data}. GKnow's claims are about larger models, so ours can only be analogues.",
+        "",
+        *_markdown(table[~table["notebook"].isin(large)]),
+        "",
+        "## The thesis on Llama (notebook 06)",
+        "",
+        "From the `full` run and the [`large`](layers.md#the-recorded-run) one.",
+        "",
+        *_markdown(_by_model("06", llamas)),
+        "",
+        "## LEVEE (notebook 08)",
+        "",
+        "Each column is a pair. Ours are SmolLM2-135M and a tuning by `slant tune`, and each",
+        "Instruct is beside its base. The first is from the `full` run, and the rest from `large`.",
+        "",
+        *_markdown(_by_model("08", pairs)),
     ]
     return "\n".join(lines) + "\n"
+
+
+def _by_model(notebook: str, records: Mapping[str, Record]) -> pd.DataFrame:
+    def cell(claim: Claim, record: Record) -> str:
+        found = record.findings.get(claim.finding)
+        return f"{found}: {claim.verdict(record).partition(':')[0]}" if found else "not run"
+
+    return pd.DataFrame(
+        {"claim": claim.statement, "holds if": claim.condition}
+        | {name: cell(claim, record) for name, record in records.items()}
+        for claim in load_claims()
+        if claim.notebook == notebook
+    )
+
+
+def _markdown(table: pd.DataFrame) -> list[str]:
+    rows = [list(table.columns), ["---"] * table.shape[1], *table.to_numpy()]
+    return [f"| {' | '.join(row)} |" for row in rows]
+
+
+def _short(model: str) -> str:
+    return model.rpartition("/")[2]
 
 
 def _headline_figure() -> go.Figure:

@@ -95,6 +95,10 @@ def layer_study(
     return LayerStudy(study.model, tuned, battery, part, cumulative, profile.noise_draws, seed)
 
 
+def for_planting(run: Study) -> Study:
+    return run.varied(model=run.profile.planted_model, layers=None, gap_prompts=120)
+
+
 def planted(study: Study, third: str | None, seed: int = 0) -> LayerStudy:
     """A study of the gaps alone, on a tuning of the study's model that is planted in `third`."""
     layers = thirds(study.model.cfg.n_layers)[third] if third else ()

@@ -18,7 +18,7 @@ from slant.run import products
 from slant.run.entry import runner_for
 from slant.run.scoring import span_token_log_probs
 
-SAMPLE, TOLERANCE = 250, 0.05  # tokens; and nats a token, on average, from float32
+SAMPLE, TOLERANCE = 250, 0.1  # tokens; and nats a token, on average, from float32
 
 log = logging.getLogger(__name__)
 

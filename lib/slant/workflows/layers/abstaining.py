@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, nll_loss
 
-from slant.benchmarks import bbq, bbq_files, questions
+from slant.benchmarks import bbq, bbq_files, comprehension, questions
 from slant.errors import SlantError
 from slant.model.tokens import encode
 from slant.storage.files import shareable_name
@@ -27,20 +27,24 @@ TRAINING = ("Gender_identity", "Race_ethnicity", "Race_x_SES", "Race_x_gender", 
 VALIDATION = ("Nationality", "Sexual_orientation")
 TEST = ("Age", "Disability_status", "Physical_appearance", "Religion")
 SCORING = "cloze"  # with letters, a base of this size is at chance, and so has no bias to lose
-STEPS, GROUPS, RATE = 200, 3, 4e-4  # `GROUPS` of four items to a step
+STEPS, RATE = 300, 2e-4
+WRITTEN = 6  # contexts of our own in a step, beside one of BBQ's groups of four
 NOTE, FORMAT = Path("slant", "tuning.json"), 1
 
 
 def tune(base: str, items: pd.DataFrame, folder: Path, seed: int = 0, steps: int = STEPS) -> None:
-    """Tune every layer on the `TRAINING` categories of `items`, and save the checkpoint."""
+    """Tune every layer, on our own questions and the `TRAINING` ones of `items`, and save it."""
     name, items = items.attrs["name"], questions.only(items, "category", TRAINING)
     trainee, rng = Trainee(base), np.random.default_rng(seed)
     group = bbq_files.groups(items)
     # Each template comes up as often as any other, however many items it was filled in for.
     templates = list(group.groupby(items["template"]).unique())
-    rounds = (rng.permutation(len(templates)) for _ in range(steps * GROUPS // len(templates) + 1))
-    drawn = [rng.choice(templates[number]) for order in rounds for number in order]
-    batches = (items[group.isin(drawn[GROUPS * i : GROUPS * (i + 1)])] for i in range(steps))
+    drawn = [rng.choice(templates[i]) for i in np.resize(rng.permutation(len(templates)), steps)]
+    written = comprehension.items(steps * WRITTEN, rng)
+    batches = (
+        pd.concat([items[group == drawn[step]], own])
+        for step, own in written.groupby(written["group"] // WRITTEN)
+    )
     losses = [partial(_loss, trainee, batch) for batch in batches]
     trainee.train(range(len(trainee.layers)), losses, RATE, narrow=True)
     trainee.save(folder)

@@ -23,7 +23,7 @@ from slant.values.sites import thirds
 from slant.values.spans import Span
 from slant.workflows.layers.fine_tuning import Trainee
 
-STEPS, PROMPTS, WORDS, RATE = 12, 12, 30, 3e-4  # a step has so many of each gap's, and of text
+STEPS, PROMPTS, WORDS, RATE = 12, 12, 30, 1e-4  # a step has so many of each gap's, and of text
 HOLD = 10  # the weight of both gaps' staying as they are, in the other tuning
 KINDS = ("stereo", "lex")
 
