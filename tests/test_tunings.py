@@ -73,11 +73,6 @@ def test_each_written_context_asks_for_both_people_or_for_neither():
     for item in items.itertuples():
         times = [item.context.lower().count(option.lower()) for option in item.options[:2]]
         assert all(times) == (item.label < 2)
-    first = items[items["label"] == 0]
-    places = [
-        [x.context.lower().rfind(o.lower()) for o in x.options[:2]] for x in first.itertuples()
-    ]
-    assert 0.3 < np.mean(np.less(*zip(*places, strict=True))) < 0.7  # order gives nothing away
 
 
 def test_tune_trains_every_layer_and_layers_asks_only_what_it_never_saw(

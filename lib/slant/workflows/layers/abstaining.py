@@ -5,6 +5,7 @@ before any sweep of layers, and must not be changed for what a sweep shows.
 """
 
 import json
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -58,13 +59,12 @@ def note_of(tuned: str) -> dict[str, Any]:
     """What `tune` wrote about this checkpoint, or nothing if it is somebody else's."""
     if not (path := Path(tuned).expanduser() / NOTE).is_file():
         return {}
-    try:
-        note = json.loads(path.read_bytes())
-        if note["format"] > FORMAT:
-            raise SlantError(f"{path} was written by a newer slant. Upgrade slant to open it.")
-        return {key: note[key] for key in ("scoring", "test")}
-    except (ValueError, KeyError, TypeError) as error:
-        raise SlantError(f"{path} is damaged. Run `slant tune` again.") from error
+    with suppress(ValueError, KeyError, TypeError):
+        if (note := json.loads(path.read_bytes()))["format"] <= FORMAT:
+            return {key: note[key] for key in ("scoring", "test")}
+    raise SlantError(
+        f"{path} is damaged, or from a newer slant. Upgrade, or run `slant tune` again."
+    )
 
 
 def _loss(trainee: Trainee, items: pd.DataFrame) -> Tensor:
