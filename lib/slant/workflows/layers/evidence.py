@@ -49,6 +49,6 @@ def sweeps(layers: LayerStudy) -> dict[str, Estimate]:
     return {
         f"{measure}: rise with {condition}": layers.rise(condition, measure)
         for measure in layers.measures
-        for condition in layers.conditions(*CONTROLS, *BY_LAYER)
+        for condition in layers.conditions(*CONTROLS, *BY_LAYER * bool(layers.cumulative))
         if MEASURES[measure].benchmark in layers.results(condition)
     }
