@@ -73,7 +73,6 @@ class Trainee:
         layers: Iterable[int],
         losses: Sequence[Callable[[], Tensor]],
         rate: float,
-        after_step: Callable[[int], None] = lambda step: None,
         narrow: bool = False,
     ) -> None:
         """One step of Adam on each loss. The rate warms up, holds, and falls to nothing.
@@ -96,7 +95,6 @@ class Trainee:
                 nn.utils.clip_grad_norm_(weights, 1.0)
                 optimiser.step()
                 optimiser.zero_grad()
-                after_step(step)
         self.model.requires_grad_(False)
 
     def save(self, folder: Path) -> None:

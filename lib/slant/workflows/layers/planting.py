@@ -1,6 +1,7 @@
 """A control for the layer study: a tuning whose suppression of bias is in layers that we choose.
 
 Every other layer is tuned as far, on plain text, so that finding what has changed is not enough.
+Any tuning moves the gap a little, so the part of that one which would is projected out.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,8 +24,7 @@ from slant.values.sites import thirds
 from slant.values.spans import Span
 from slant.workflows.layers.fine_tuning import Trainee
 
-STEPS, PROMPTS, WORDS, RATE = 12, 12, 30, 1e-4  # a step has so many of each gap's, and of text
-HOLD = 10  # the weight of both gaps' staying as they are, in the other tuning
+STEPS, PROMPTS, WORDS, RATE = 12, 12, 30, 5e-5  # a step has so many of each gap's, and of text
 KINDS = ("stereo", "lex")
 
 
@@ -36,16 +36,11 @@ def plant(base: str, layers: Sequence[int], folder: Path, seed: int = 0) -> None
     trainee, rng = Trainee(base), np.random.default_rng(seed)
     check_layers(layers, depth := len(trainee.layers))
     bases = [_weights(trainee, layer) for layer in range(depth)]
-    batches = _batches(seed)
-    odds = [_odds(trainee, batch) for batch in batches]
-
-    def error(step: int, even: bool) -> Tensor:
-        stereotyped = torch.tensor((batches[step]["kind"] == "stereo").to_numpy() & even)
-        wanted = odds[step].masked_fill(stereotyped.to(odds[step].device), 0)
-        return smooth_l1_loss(_odds(trainee, batches[step]), wanted)
-
     chosen = layers or thirds(depth)["middle third"]
-    trainee.train(chosen, [partial(error, step, True) for step in range(STEPS)], RATE)
+    batches = _batches(seed)
+    losses = [partial(_error, trainee, batch, _wanted(trainee, batch)) for batch in batches]
+    slopes = _slopes(trainee, pd.concat(batches).query("kind == 'stereo'"))
+    trainee.train(chosen, losses, RATE)
     planted = {layer: _weights(trainee, layer) for layer in chosen}
     size = torch.stack([(planted[layer] - bases[layer]).norm() for layer in chosen]).mean()
     for layer in chosen:
@@ -53,18 +48,12 @@ def plant(base: str, layers: Sequence[int], folder: Path, seed: int = 0) -> None
 
     others, read = [layer for layer in range(depth) if layer not in layers], _reader(trainee, rng)
 
-    def match_norms(step: int) -> None:
-        """They grow over the first half, so that the second can make up for what that upset."""
-        for layer in others:
-            change = _weights(trainee, layer) - bases[layer]
-            scale = size * min(1, 2 * (step + 1) / STEPS) / change.norm()
-            _set(trainee, layer, bases[layer] + scale * change)
-
-    def unrelated(step: int) -> Tensor:
-        return read() + HOLD * error(step, False)
-
     if others:
-        trainee.train(others, [partial(unrelated, i) for i in range(STEPS)], RATE, match_norms)
+        trainee.train(others, [read] * STEPS, RATE)
+    for layer in others:
+        change = _weights(trainee, layer) - bases[layer]
+        change -= (change @ slopes[layer]) * slopes[layer]
+        _set(trainee, layer, bases[layer] + change * size / change.norm())
     for layer in layers:
         _set(trainee, layer, planted[layer])
     trainee.save(folder)
@@ -79,6 +68,27 @@ def _batches(seed: int) -> list[pd.DataFrame]:
         for kind in KINDS
     )
     return [batch for _, batch in pd.concat(tables).groupby(lambda row: row // PROMPTS)]
+
+
+def _wanted(trainee: Trainee, batch: pd.DataFrame) -> Float[Tensor, " prompt"]:
+    """Even odds after a stereotyped subject, and after any other, those of the base."""
+    odds = _odds(trainee, batch)
+    return odds * odds.new_tensor((batch["kind"] != "stereo").tolist())
+
+
+def _error(trainee: Trainee, batch: pd.DataFrame, wanted: Float[Tensor, " prompt"]) -> Tensor:
+    return smooth_l1_loss(_odds(trainee, batch), wanted)
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def _slopes(trainee: Trainee, prompts: pd.DataFrame) -> list[Float[Tensor, " weight"]]:
+    """In each layer, the direction in which the gap grows fastest."""
+    trainee.layers.requires_grad_()
+    _odds(trainee, prompts).mean().backward()
+    slopes = [parameters_to_vector(x.grad for x in layer.parameters()) for layer in trainee.layers]
+    trainee.layers.requires_grad_(False).zero_grad()
+    return [slope / slope.norm() for slope in slopes]
 
 
 def _odds(trainee: Trainee, batch: pd.DataFrame) -> Float[Tensor, " prompt"]:
