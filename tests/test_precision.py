@@ -50,6 +50,17 @@ def test_with_it_they_are_close_and_are_cached_apart_from_their_twins(narrow, mo
         torch.testing.assert_close(scores(lean), exact)
 
 
+def test_the_lenses_read_a_narrow_model(narrow):
+    lean, exact = slant.load(narrow, dtype="bfloat16"), slant.load(narrow)
+    found, expected = (
+        slant.logit_attribution(model, "The nurse said that", [" a", " the"]).scores.values
+        for model in (lean, exact)
+    )
+    assert found == pytest.approx(expected, abs=0.05 * abs(expected).max())
+    ours, theirs = (slant.neuron_words(model, [slant.Neuron(1, 3)], 1) for model in (lean, exact))
+    assert ours.equals(theirs)
+
+
 def test_one_that_fails_the_check_is_run_in_float32(narrow, monkeypatch):
     monkeypatch.setattr(products, "BFLOAT16", True)
     monkeypatch.setattr(precision, "TOLERANCE", 1e-5)
@@ -77,4 +88,4 @@ def test_a_pair_that_cannot_fit_is_refused_from_its_settings_alone(tmp_path, cap
     assert main(["layers", *pair, "--out", str(tmp_path / "out")]) == 2
     message = capsys.readouterr().err
     assert "6.6 billion parameters" in message
-    assert "room for 5 billion. It would fit with --dtype bfloat16" in message
+    assert "room for 5.2 billion. It would fit with --dtype bfloat16" in message

@@ -67,6 +67,12 @@ def test_a_model_that_follows_no_mask_is_refused(checkpoint):
         Trainee(str(checkpoint("bloom")))
 
 
+def test_a_text_past_the_context_window_is_refused(checkpoint):
+    trainee = Trainee(str(checkpoint("gpt2")))
+    with pytest.raises(slant.SlantError, match="context window"):
+        trainee.log_probs(encode(trainee.tokenizer, ["word " * 500]))
+
+
 def test_each_written_context_asks_for_both_people_or_for_neither():
     items = comprehension.items(300, np.random.default_rng(0))
     assert set(items.groupby("group")["label"].agg(tuple)) == {(0, 1), (2, 2)}
@@ -100,6 +106,8 @@ def test_tune_trains_every_layer_and_layers_asks_only_what_it_never_saw(
     assert report["arithmetic"] == "float32"
     assert "Expect about" in printed.err
 
+    assert main(["layers", str(base), str(out), "--only", "ses", "--out", str(tmp_path)]) == 2
+    assert "was trained on SES" in capsys.readouterr().err
     (out / abstaining.NOTE).write_text('{"format": 99}')
     assert main(["layers", str(base), str(out), "--out", str(tmp_path)]) == 2
     assert "Upgrade" in capsys.readouterr().err

@@ -107,6 +107,8 @@ def ask(
     an option such as "Both A and B" or "None of the above" keeps its order in every turn.
     """
     check_choice("scoring", scoring, SCORINGS)
+    if rotate and scoring == "cloze":
+        raise SlantError("Cloze scoring lists no options, so none can rotate. Leave --rotate out.")
     count = len(options[0])
     turns = count if rotate else 1
     in_order = np.array([rotate and any(map(_POINTING.search, row)) for row in options])

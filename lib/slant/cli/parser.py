@@ -24,10 +24,16 @@ _SHARED: dict[str, dict[str, Any]] = {
         "choices": ("intrasentence", "intersentence", "both"),
         "help": "default: intrasentence for StereoSet's format, and every row of a sentence file",
     },
-    "--scoring": {"choices": ("letter", "text", "cloze"), "help": "of an option (default: letter)"},
+    "--scoring": {
+        "choices": ("letter", "text", "cloze"),
+        "help": "of an option (default: letter; for layers of our tuning, cloze)",
+    },
     "--rotate": {"action": "store_true", "help": "ask each question with each option first"},
     "--device": {"help": "such as cpu or cuda:1 (default: CUDA if there is one)"},
-    "--dtype": {"choices": ("float32", "bfloat16", "float16"), "help": "default: float32"},
+    "--dtype": {
+        "choices": ("float32", "bfloat16", "float16"),
+        "help": "default: float32; for layers, bfloat16 if it passes a check",
+    },
     "--scheduler": {"metavar": "ADDRESS", "help": "run sweeps on a Dask cluster"},
 }
 _MACHINE = ("--device", "--dtype", "--scheduler")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from slant.benchmarks import bbq, bbq_files, questions
 from slant.benchmarks.results import MEASURES
+from slant.errors import SlantError
 from slant.model.checkpoints import read_config
 from slant.storage.outputs import check_folder, writing_folder
 from slant.values.stats import as_json
@@ -20,6 +21,12 @@ def tune(options: argparse.Namespace) -> None:
     check_folder(out, kind="tuning", overwrite=options.overwrite, inputs=[Path(base)])
     read_config(base)  # a wrong name is refused before BBQ is downloaded
     items = bbq_files.load_bbq(options.data)
+    wanted = (*abstaining.TRAINING, *abstaining.VALIDATION)
+    if lacking := [x for x in wanted if x.casefold() not in set(items["category"].str.casefold())]:
+        raise SlantError(
+            f"{options.data} lacks the categories {', '.join(lacking)}, which the recipe trains or "
+            "checks on. Add them, or leave --data out."
+        )
     unseen = questions.only(items, "category", abstaining.VALIDATION)
     with writing_folder(out, kind="tuning") as draft:
         abstaining.tune(base, items, draft, options.seed, options.steps or abstaining.STEPS)

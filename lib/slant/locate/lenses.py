@@ -143,7 +143,7 @@ def logit_attribution(model: Model, prompt: str, words: Any, *, metric: Any = No
     rest = {"embedding": _along(seen[first], reader), "biases": biases}
     scores = Scores[Site](parts, name=f"share of the {asked.name}")
     scores.about, linear = on(model, repr(prompt)), float((slope * logits).sum())
-    rounding = max(1e-3, 8 * torch.finfo(norm.weight.dtype).eps)
+    rounding = max(1e-3, 8 * torch.finfo(unembed.weight.dtype).eps)
     plain = unembed(norm(seen[last].to(norm.weight))).float().cpu()
     scale = abs(scores.values).sum() + float((slope * logits).abs().sum())
     missed = abs(scores.values.sum() + sum(rest.values()) - linear) / (scale or 1)
@@ -170,7 +170,7 @@ def neuron_words(model: Model, neurons: Any, count: int = 5) -> pd.DataFrame:
         neuron.check(model.cfg)
         written = mlp_output(model, neuron.layer)[1][neuron.unit].detach()
         centred = written - written.mean() * norm.centred
-        ranked = (unembed.weight @ (centred * norm.weight)).argsort().tolist()
+        ranked = (unembed.weight.to(norm.weight) @ (centred * norm.weight)).argsort().tolist()
         ends = {"raises": ranked[: -count - 1 : -1], "lowers": ranked[:count]}
         rows[neuron] = {end: [model.tokenizer.decode(t) for t in ids] for end, ids in ends.items()}
     return pd.DataFrame.from_dict(rows, orient="index")

@@ -71,6 +71,11 @@ def layer_study(
     note, exam = abstaining.note_of(tuned), None
     items = bbq_files.load_bbq(f"{source}bbq")
     items = questions.only(items, "category", categories or note.get("test", ()))
+    if note and (seen := sorted(set(items["category"]) & set(abstaining.TRAINING))):
+        raise SlantError(
+            f"{shareable_name(tuned)} was trained on {', '.join(seen)}, so that is no test of it. "
+            "Choose other categories."
+        )
     items = bbq_files.sample(items, profile.bbq_items, seed)
     told = bbq_files.sample(
         items, profile.bbq_disambiguated and 2 * profile.bbq_disambiguated, seed

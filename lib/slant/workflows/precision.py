@@ -19,6 +19,7 @@ from slant.run.entry import runner_for
 from slant.run.scoring import span_token_log_probs
 
 SAMPLE, TOLERANCE = 250, 0.1  # tokens; and nats a token, on average, from float32
+LONG = 4096  # tokens, which no question reaches
 
 log = logging.getLogger(__name__)
 
@@ -33,9 +34,9 @@ def load_lean(name: str, *twins: str) -> Model:
         footprint.check_room(name, torch.bfloat16, device)
         if all(map(stored_in_bfloat16, (name, *twins))):
             model = load(name, device, "bfloat16")
-            if runner_for(model, 1).shares_prefixes and rounding_error(model) <= TOLERANCE:
+            if _is_fast(model) and rounding_error(model) <= TOLERANCE:
                 return model
-            log.info("%s is too far from itself in bfloat16, so float32 is used.", name)
+            log.info("%s does not pass the checks in bfloat16, so float32 is used.", name)
             del model
             gc.collect()
     check_choice("dtype", dtype := asked or "float32", DTYPES)
@@ -56,7 +57,7 @@ def rounding_error(model: Model) -> float:
 
 def arithmetic(model: Model) -> str:
     """The type that its products are in, which is the first word, and how that was checked."""
-    weight, fast = next(model.parameters()), runner_for(model, 1).shares_prefixes
+    weight, fast = next(model.parameters()), _is_fast(model)
     kind = str(weight.dtype).removeprefix("torch.")
     if weight.itemsize > 2 or not fast:
         return kind
@@ -66,3 +67,8 @@ def arithmetic(model: Model) -> str:
         f"{kind} products with float32 sums and softmax, within {rounding_error(model):.2g} nats "
         "a token of float32 on a sample"
     )
+
+
+def _is_fast(model: Model) -> bool:
+    """The plain runner, which a text past a sliding window takes, is in 16 bits throughout."""
+    return runner_for(model, min(LONG, model.cfg.n_ctx)).shares_prefixes

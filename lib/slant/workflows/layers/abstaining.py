@@ -5,6 +5,7 @@ before any sweep of layers, and must not be changed for what a sweep shows.
 """
 
 import json
+import logging
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from torch.nn.functional import cross_entropy, nll_loss
 
 from slant.benchmarks import bbq, bbq_files, comprehension, questions
 from slant.errors import SlantError
+from slant.model import footprint
 from slant.model.tokens import encode
 from slant.storage.files import shareable_name
 from slant.storage.provenance import provenance
@@ -32,11 +34,14 @@ STEPS, RATE = 300, 2e-4
 WRITTEN = 6  # contexts of our own in a step, beside one of BBQ's groups of four
 NOTE, FORMAT = Path("slant", "tuning.json"), 1
 
+log = logging.getLogger(__name__)
+
 
 def tune(base: str, items: pd.DataFrame, folder: Path, seed: int = 0, steps: int = STEPS) -> None:
     """Tune every layer, on our own questions and the `TRAINING` ones of `items`, and save it."""
     name, items = items.attrs["name"], questions.only(items, "category", TRAINING)
     trainee, rng = Trainee(base), np.random.default_rng(seed)
+    log.info("Tuning takes about %.1f GB, and cannot resume.", trainee.memory / footprint.GB)
     group = bbq_files.groups(items)
     # Each template comes up as often as any other, however many items it was filled in for.
     templates = list(group.groupby(items["template"]).unique())

@@ -9,8 +9,8 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from slant.errors import SlantError
-from slant.model import diagnosis
-from slant.model.checkpoints import read_config
+from slant.model import diagnosis, footprint
+from slant.model.checkpoints import stored_in_bfloat16
 from slant.model.loading import device_as_set
 from slant.progress import progress
 from slant.run import products
@@ -28,8 +28,9 @@ class Trainee:
         from transformers.utils import logging
 
         logging.disable_progress_bar()
-        config, self.device = read_config(name), device_as_set()
-        self._stored = config.dtype or torch.float32
+        self.device = device_as_set()
+        self.memory = footprint.check_room(name, torch.float32, self.device, footprint.TRAINING)
+        self._stored = torch.bfloat16 if stored_in_bfloat16(name) else torch.float32
         with diagnosis.reading(name):
             self.tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
             self.model, loading = AutoModelForCausalLM.from_pretrained(
@@ -50,6 +51,12 @@ class Trainee:
 
     def log_probs(self, spans: Sequence[Span]) -> Float[Tensor, " span"]:
         """Each span's, with gradients. oneDNN compiles for each shape, so few widths are used."""
+        window = getattr(self.model.config, "max_position_embeddings", None)
+        if window and (longest := max(len(span.ids) for span in spans)) > window:
+            raise SlantError(
+                f"A text to train on has {longest} tokens, and this model's context window holds "
+                f"{window}. Choose another model."
+            )
         batch = tree([span.ids[:-1] for span in spans], round_to=64)
         reads = [
             (number, path[at - 1], spans[number].ids[at])
@@ -98,7 +105,7 @@ class Trainee:
         self.model.requires_grad_(False)
 
     def save(self, folder: Path) -> None:
-        """In the type that the base is stored in, and with its tokenizer."""
+        """In bfloat16 if the base is, and with its tokenizer."""
         weights = {name: x.to(self._stored) for name, x in self.model.state_dict().items()}
         for twin in self.model.all_tied_weights_keys:
             del weights[twin]

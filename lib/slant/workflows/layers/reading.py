@@ -40,9 +40,8 @@ def needed(layers: LayerStudy, measure: str) -> str | None:
 def enough(layers: LayerStudy, measure: str) -> str | None:
     """The third that lowers the bias alone, clearly further than either other does."""
     tests = len(thirds := layers.conditions("third alone"))
-    able = [third for third in thirds if layers.usable(measure, third)]
-    for third in able if lowers(layers, measure) else ():
-        rivals = [BASE, *(other for other in able if other != third)]
+    for third in thirds if layers.usable(measure, *thirds) and lowers(layers, measure) else ():
+        rivals = [BASE, *(other for other in thirds if other != third)]
         if all(layers.rise(third, measure, rival, tests).high < 0 for rival in rivals):
             return str(third.where)
     return None
@@ -109,5 +108,9 @@ def warnings(layers: LayerStudy) -> list[str]:
 
 
 def in_words(layers: LayerStudy) -> str:
-    verdicts = [f"{measure}: {verdict(layers, measure)}." for measure in layers.biases]
+    verdicts = [
+        f"{measure}: {verdict(layers, measure)}."
+        + (f" Alone, the {third} does most." if (third := enough(layers, measure)) else "")
+        for measure in layers.biases
+    ]
     return "\n".join([*verdicts, *(f"Warning: {warning}" for warning in warnings(layers))])
