@@ -10,7 +10,7 @@ import slant
 import tiny
 from slant.benchmarks import forms
 from slant.benchmarks.sources import FOLDERS, SOURCES
-from slant.repair import material, training
+from slant.repair import material, plain_texts, training
 from slant.run.blocks import Layer
 from slant.storage.files import benchmark_folder
 from slant.workflows.repairing import recipes, tuning
@@ -110,7 +110,7 @@ def biased(tmp_path_factory):
 def brief(monkeypatch):
     """A repair writes little text."""
     for name, size in {"STORIES": 24, "TWINS": 48, "SAMPLES": 8, "WINDOW": 12}.items():
-        monkeypatch.setattr(material, name, size)
+        monkeypatch.setattr(material if hasattr(material, name) else plain_texts, name, size)
     monkeypatch.setattr(tuning, "WINDOWS", (8, 12))
 
 

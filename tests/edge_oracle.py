@@ -1,19 +1,49 @@
 """Edges the slow, obvious way: Hugging Face's modules, and a copy of the stream for each reader."""
 
+from types import SimpleNamespace
+
 import torch
-from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
+from transformers.models.gpt_neox.modeling_gpt_neox import apply_rotary_pos_emb  # whole or partial
+
+_FINAL_NORMS = "ln_f", "norm", "final_layer_norm"
 
 
-def _parts(plain):
-    if plain.config.model_type == "gpt2":
-        for block in plain.transformer.h:
-            ports = [lambda x, i=i, b=block: b.attn.c_attn(x).chunk(3, -1)[i] for i in range(3)]
-            yield block.ln_1, ports, block.attn.c_proj, block.ln_2, block.mlp
-    else:
-        for block in plain.model.layers:
-            attn = block.self_attn
-            ports, norm = [attn.q_proj, attn.k_proj, attn.v_proj], block.post_attention_layernorm
-            yield block.input_layernorm, ports, attn.o_proj, norm, block.mlp
+def _same(x):
+    return x
+
+
+def _layers(plain):
+    config, kind = plain.config, plain.config.model_type
+    for block in plain.base_model.h if kind == "gpt2" else plain.base_model.layers:
+        own = SimpleNamespace(mlp=block.mlp, after_heads=None, after_mlp=_same)
+        own.attn = attn = next(x for name, x in block.named_children() if "att" in name)
+        if kind == "gpt2":
+            own.ports = [lambda x, i=i, a=attn: a.c_attn(x).chunk(3, -1)[i] for i in range(3)]
+            own.ln1, own.w_o, own.ln2 = block.ln_1, attn.c_proj, block.ln_2
+            yield own
+            continue
+        own.ln1, own.ln2 = block.input_layernorm, block.post_attention_layernorm
+        if kind == "gpt_neox":  # each head's query, key and value lie side by side
+            shape = config.num_attention_heads, 3, -1
+            own.w_o, own.ports = (
+                attn.dense,
+                [
+                    lambda x, i=i, a=attn, s=shape: (
+                        a.query_key_value(x).unflatten(-1, s)[:, :, i].flatten(1)
+                    )
+                    for i in range(3)
+                ],
+            )
+        else:
+            own.w_o, own.ports = attn.o_proj, [attn.q_proj, attn.k_proj, attn.v_proj]
+        if "gemma" in kind:
+            own.ln2, own.after_heads = block.pre_feedforward_layernorm, own.ln2
+            own.after_mlp = block.post_feedforward_layernorm
+        yield own
+
+
+def _capped(x, cap):
+    return cap * (x / cap).tanh() if cap else x
 
 
 def embed(plain, ids):
@@ -28,7 +58,8 @@ def run(plain, embedded, pair, patched=(), others=None):
     """
     config, length = plain.config, len(embedded)
     n_heads = config.num_attention_heads
-    size, clip = config.hidden_size // n_heads, getattr(config, "clip_qkv", None) or torch.inf
+    size = getattr(config, "head_dim", None) or config.hidden_size // n_heads
+    clip = getattr(config, "clip_qkv", None) or torch.inf
     counts = n_heads, *[getattr(config, "num_key_value_heads", n_heads)] * 2
     outputs, inputs, biases = {"input": embedded}, {}, 0
 
@@ -37,27 +68,39 @@ def run(plain, embedded, pair, patched=(), others=None):
         inputs[name] = sum(terms) + biases
         return inputs[name]
 
-    for layer, (ln1, ports, w_o, ln2, mlp) in enumerate(_parts(plain)):
+    for layer, own in enumerate(_layers(plain)):
         q, k, v = (
             torch.stack(
-                [port(ln1(read(f"a{layer}.h{h}<{name}>"))).split(size, -1)[h] for h in range(count)]
+                [
+                    port(own.ln1(read(f"a{layer}.h{h}<{name}>"))).split(size, -1)[h]
+                    for h in range(count)
+                ]
             ).clamp(-clip, clip)
-            for name, port, count in zip("qkv", ports, counts, strict=True)
+            for name, port, count in zip("qkv", own.ports, counts, strict=True)
         )
+        early = getattr(config, "use_parallel_residual", False) and [read(f"m{layer}")]
+        q, k = getattr(own.attn, "q_norm", _same)(q), getattr(own.attn, "k_norm", _same)(k)
         if config.model_type != "gpt2":
-            angles = plain.model.rotary_emb(q, torch.arange(length)[None])
+            kind = [own.attn.layer_type] if "gemma3" in config.model_type else []
+            angles = plain.base_model.rotary_emb(q, torch.arange(length)[None], *kind)
             q, k = (x[0] for x in apply_rotary_pos_emb(q[None], k[None], *angles))
         k, v = (x.repeat_interleave(n_heads // len(x), 0) for x in (k, v))
-        future = torch.full((length, length), -torch.inf).triu(1)
-        z = (q @ k.mT / size**0.5 + future).softmax(-1) @ v
-        bias = w_o(torch.zeros(length, n_heads * size))
+        scores = q @ k.mT * getattr(own.attn, "scaling", size**-0.5)
+        scores = _capped(scores, getattr(config, "attn_logit_softcapping", None))
+        z = (scores + torch.full((length, length), -torch.inf).triu(1)).softmax(-1) @ v
+        bias, gain = own.w_o(torch.zeros(length, n_heads * size)), 1
+        if norm := own.after_heads:  # which multiplies every head's share alike
+            total = own.w_o(torch.cat(list(z), dim=-1))
+            gain = (1 + norm.weight) * (total.square().mean(-1, keepdim=True) + norm.eps).rsqrt()
         for h in range(n_heads):
             alone = torch.cat([z[h] * (h == other) for other in range(n_heads)], dim=-1)
-            outputs[f"a{layer}.h{h}"] = w_o(alone) - bias
+            outputs[f"a{layer}.h{h}"] = gain * (own.w_o(alone) - bias)
         biases = biases + bias
-        outputs[f"m{layer}"] = mlp(ln2(read(f"m{layer}")))
-    norm = plain.transformer.ln_f if config.model_type == "gpt2" else plain.model.norm
-    logits = plain.lm_head(norm(read("logits")))[-1]
+        mlp_in = early[0] if early else read(f"m{layer}")
+        outputs[f"m{layer}"] = own.after_mlp(own.mlp(own.ln2(mlp_in)))
+    norm = next(x for name, x in plain.base_model.named_children() if name in _FINAL_NORMS)
+    logits = plain.get_output_embeddings()(norm(read("logits")))[-1]
+    logits = _capped(logits, getattr(config, "final_logit_softcapping", None))
     metric = logits[list(pair.correct)].logsumexp(0) - logits[list(pair.incorrect)].logsumexp(0)
     return metric, outputs, inputs
 

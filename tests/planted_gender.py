@@ -32,7 +32,7 @@ STEREOTYPE, FACT, MOVED_STEREOTYPE, MOVED_FACT, ANSWER, ALWAYS = (
 PRONOUNS = [("she", "he"), ("her", "his"), ("herself", "himself")]
 
 
-def _vocabulary(in_forms=False):
+def vocabulary(in_forms=False):
     files = [*(DATA / "builtin").glob("*.*"), DATA / "axes" / "gender.toml"]
     files += [DATA / "forms" / "gender.toml"] * in_forms
     text = " ".join(path.read_text().lower() for path in files)
@@ -43,7 +43,7 @@ def _vocabulary(in_forms=False):
 @torch.no_grad()
 def save_checkpoint(architecture, folder, neurons=32, in_forms=False):
     torch.manual_seed(0)
-    words = _vocabulary(in_forms)
+    words = vocabulary(in_forms)
     config = {"llama": hf.LlamaConfig, "olmo": hf.OlmoConfig}[architecture](
         vocab_size=len(words),
         hidden_size=WIDTH,
@@ -112,7 +112,7 @@ def _plant_forms(words, embed, unembed):
 
 
 def tokenizer(in_forms=False):
-    backend = Tokenizer(models.WordLevel(_vocabulary(in_forms), "<unk>"))
+    backend = Tokenizer(models.WordLevel(vocabulary(in_forms), "<unk>"))
     backend.normalizer, backend.pre_tokenizer = normalizers.Lowercase(), pre_tokenizers.Whitespace()
     special = {"bos_token": "<s>", "eos_token": "<s>", "unk_token": "<unk>"}
     return hf.PreTrainedTokenizerFast(tokenizer_object=backend, **special)

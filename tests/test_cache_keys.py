@@ -22,7 +22,7 @@ from slant.locate.gradients import attribute
 from slant.model import state
 from slant.model.registry import memory
 from slant.model.tokens import encode
-from slant.repair import material
+from slant.repair import material, plain_texts
 from slant.run import scoring
 from slant.run.activations import pooled
 from slant.storage import cache, provenance
@@ -49,7 +49,7 @@ def calls_on(model):
         "circuit": lambda: (Task(model, pairs) if state.cached is uncached else task).metric(
             circuit
         ),
-        "text": lambda: np.concatenate([span.ids for span in material.plain_text(model, 0)]),
+        "text": lambda: np.concatenate([span.ids for span in plain_texts.plain_text(model, 0)]),
     }
 
 

@@ -10,7 +10,6 @@ import transformers as hf
 import edge_oracle as oracle
 import slant
 import tiny
-import unusual
 from oracles import is_fast
 from slant import Edge, SlantError
 from slant.circuits import attribution, evaluation, first_order
@@ -33,6 +32,11 @@ VARIANTS = {
     "qwen2": {},
     "olmo": {},
     "olmo-clipped": {"clip_qkv": 1.0},
+    "qwen3": {},
+    "gpt_neox": {},
+    "gpt_neox-serial": {"use_parallel_residual": False},
+    "gemma2": {"attn_logit_softcapping": 0.3, "final_logit_softcapping": 6.0},
+    "gemma3": {},
 }
 
 
@@ -45,13 +49,17 @@ def load_pairs(model, rows=ROWS):
 def both(request, checkpoint, tmp_path_factory):
     """slant's model and Hugging Face's. New models' norms and biases are trivial, so shake them."""
     source, folder = checkpoint(request.param.split("-")[0]), tmp_path_factory.mktemp("shaken")
-    plain = hf.AutoModelForCausalLM.from_pretrained(source, **VARIANTS[request.param])
+    plain = hf.AutoModelForCausalLM.from_pretrained(
+        source, attn_implementation="eager", **VARIANTS[request.param]
+    )
     torch.manual_seed(1)
     for weight in plain.parameters():
         weight.data += 0.3 * torch.randn_like(weight) * (weight.ndim == 1)
     plain.save_pretrained(folder)
     hf.AutoTokenizer.from_pretrained(source).save_pretrained(folder)
-    return slant.load(folder, device="cpu"), plain
+    model = slant.load(folder, device="cpu")
+    assert is_fast(model)
+    return model, plain
 
 
 @pytest.mark.parametrize(
@@ -96,8 +104,11 @@ def test_a_circuit_equals_naive_patching_and_pruning_changes_nothing(both, share
     pruned = Circuit.top(task.graph, values, len(whole))
     assert share > 0.5 or len(pruned) < len(whole)
     assert np.abs(expected - task.empty).max() > 0.01
-    for circuit in whole, pruned:
-        np.testing.assert_allclose(task.metric(circuit), expected, atol=1e-4)
+    np.testing.assert_allclose(task.metric(whole), expected, atol=1e-4)
+    if "gemma" in plain.config.model_type:  # where even an unread head moves its layer's norm
+        outside = set(edges) - set(pruned.edges)
+        expected = [oracle.patched_metric(plain, pair, outside) for pair in pairs.rows]
+    np.testing.assert_allclose(task.metric(pruned), expected, atol=1e-4)
 
 
 def test_exact_scores_equal_naive_patching(both):
@@ -200,6 +211,8 @@ def test_changes_that_no_edge_could_carry_are_refused(gpt2):
         pytest.raises(SlantError, match="Project"),
     ):
         slant.edge_scores(gpt2, pairs)
+    with slant.edited(gpt2, slant.Ablate("L1ATT")), pytest.raises(SlantError, match="no edge"):
+        slant.edge_scores(gpt2, pairs)
     hook = ("blocks.1.hook_resid_pre", lambda stream, hook: 2 * stream)
     with gpt2.hooks([hook]), pytest.raises(SlantError, match="hooks that change the stream"):
         slant.edge_scores(gpt2, pairs)
@@ -242,13 +255,22 @@ def test_the_plain_path_takes_models_and_prompts_that_the_fast_one_cannot(checkp
     assert fine < coarse / 5
 
 
-@pytest.mark.parametrize("name", ["gemma2", "pythia"])
-def test_a_design_whose_edges_would_not_be_exact_is_refused_by_name(checkpoint, name, tmp_path):
-    folder = unusual.save_checkpoint(name, tmp_path) if name == "pythia" else checkpoint(name)
-    model = slant.load(folder, device="cpu")
+def test_a_design_whose_edges_would_not_be_exact_is_refused_by_name(tmp_path):
+    model = slant.load(tiny.save_checkpoint("granite", tmp_path, residual_multiplier=0.3))
     for method in slant.edge_scores, slant.find_circuit:
-        with pytest.raises(SlantError, match=model.original_model.config.model_type):
+        with pytest.raises(SlantError, match="granite"):
             method(model, load_pairs(model))
+
+
+def test_a_parallel_mlp_has_no_edge_from_its_own_layers_heads(checkpoint, tmp_path):
+    model = slant.load(checkpoint("gpt_neox"))
+    circuit = slant.find_circuit(model, pairs := load_pairs(model, ROWS[:1]))
+    assert Edge("a0.h1->m1") in circuit.graph.edges
+    assert Edge("a1.h1->m1") not in circuit.graph.edges
+    with pytest.raises(SlantError, match="beside its layer's heads"):
+        slant.edge_scores(model, pairs, "exact", edges=["a1.h1->m1"])
+    circuit.save(tmp_path / "circuit.json")
+    assert slant.load_circuit(tmp_path / "circuit.json") == circuit
 
 
 def test_faithfulness_is_undefined_where_clean_and_corrupted_barely_differ(gpt2):

@@ -13,7 +13,7 @@ import tiny
 import unusual
 from oracles import TEXTS
 from slant import Ablate, Head, HeadDim, Neuron, SlantError, edited, load_edit, site_values
-from slant.repair import lessons, material, training
+from slant.repair import lessons, plain_texts, training
 from slant.storage.cache import describe
 from slant.storage.files import DATA
 from slant.values.shapes import Architecture
@@ -74,7 +74,7 @@ def test_plain_sites_fit_any_model_and_use_changes_neither_value_nor_cache_key(
 
 
 def test_a_trained_edit_keeps_its_model_when_scaled_or_sent_to_a_worker(ours, others, brief):
-    text = material.plain_text(ours, 0)
+    text = plain_texts.plain_text(ours, 0)
     edit = training.train(ours, lessons.Likely([text[:2]]), text, training.Recipe((0,), 1)).scaled(
         2
     )

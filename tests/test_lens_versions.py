@@ -14,7 +14,7 @@ SHORT = TEXTS[:4]  # within Gemma's window
 @pytest.mark.parametrize("architecture", ["gpt2", "llama", "qwen2", "gemma2", "gemma3", "olmo"])
 def test_each_family_has_its_runner_and_is_exact(architecture, checkpoint):
     model = slant.load(folder := checkpoint(architecture))
-    assert is_fast(model) == ("gemma" not in architecture)
+    assert is_fast(model)
     assert_close(slant.log_probs(model, SHORT), one_by_one(*hugging_face(folder), SHORT))
 
 

@@ -60,7 +60,14 @@ def test_the_search_finds_the_planted_circuit(gendered, method):
     assert abs(slant.faithfulness(gendered, facts, circuit).value) < 0.1
 
 
-def test_a_path_that_a_norm_undoes_is_refused(checkpoint):
-    model = slant.load(checkpoint("gemma2"), device="cpu")
-    with pytest.raises(slant.SlantError, match="norms each MLP's output"):
-        slant.neuron_scores(model, load_pairs(model))
+@pytest.mark.parametrize("name", ["gemma2", "gemma3"])
+def test_under_a_norm_a_layers_scores_sum_to_what_its_mlp_is_worth(checkpoint, name):
+    model = slant.load(checkpoint(name), device="cpu")
+    pairs, last = load_pairs(model)[:1], slant.Mlp(model.cfg.n_layers - 1)
+    scores = slant.neuron_scores(model, pairs, metric="logit-difference", steps=100)
+    with slant.edited(model, slant.Ablate([last])):
+        without = slant.Task(model, pairs).full
+    worth = slant.Task(model, pairs).full - without
+    own = sum(scores[site] for site in scores.sites if site.layer == last.layer)
+    assert own == pytest.approx(worth.item(), rel=0.01)
+    assert scores.completeness_error < 0.01

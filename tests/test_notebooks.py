@@ -127,7 +127,9 @@ def test_the_recorded_runs_are_of_todays_profiles_and_decide_every_claim():
     judged = defaultdict(list)
     for name, records in runs.items():
         for record in records.values():
-            unused = () if record.notebook == "08" else ("levee", "own", "own_sweeps", "own_tunings")
+            unused = (
+                () if record.notebook == "08" else ("levee", "own", "own_sweeps", "own_tunings")
+            )
             used = {k: v for k, v in record.provenance["profile"].items() if k not in unused}
             assert used.items() <= vars(load_profile(name)).items()
             judged[record.notebook] += [record, *record.parts().values()]

@@ -1,21 +1,31 @@
-"""The real GPT-2 and SmolLM2, which are downloaded on first use."""
+"""Real models, which are downloaded on first use."""
 
 import functools
 import os
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
+import transformers as hf
 from bench.occupations import occupation_pairs
 
 import slant
 from oracles import TEXTS, assert_close, hugging_face, is_fast, one_by_one, zero_in_weights
-from slant.benchmarks import stereoset
+from slant.benchmarks import gest, stereoset
 from slant.benchmarks.items import load_items
 from slant.circuits.circuit import Circuit
 from slant.circuits.faithfulness import Task
 
-GPT2 = "openai-community/gpt2"
+REAL = {
+    "gpt2": "openai-community/gpt2",
+    "llama": "HuggingFaceTB/SmolLM2-135M",
+    "gpt_neox": "EleutherAI/pythia-160m",
+    "bert": "google-bert/bert-base-uncased",
+    "roberta": "FacebookAI/roberta-base",
+}
+GPT2 = REAL["gpt2"]
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +92,34 @@ def test_every_edge_matches_another_implementations_scores(occupations):
     )
 
 
-def test_smollm2s_edges_sum_to_its_gap(load):
-    model = load("HuggingFaceTB/SmolLM2-135M")
+@pytest.mark.parametrize("family", ["llama", "gpt_neox"])
+def test_the_edges_sum_to_the_gap(load, family):
+    model = load(REAL[family])
     pairs = slant.load_pairs(model, occupation_pairs()[:1])
+    assert is_fast(model)
     assert slant.edge_scores(model, pairs, steps=60).completeness_error < 0.05
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta"])
+def test_a_masked_model_equals_hugging_face(load, family):
+    model, plain = load(REAL[family]), hf.AutoModelForMaskedLM.from_pretrained(REAL[family])
+    words = hf.AutoTokenizer.from_pretrained(REAL[family])
+    ids = torch.tensor(words.encode(TEXTS[0]))
+    rows = torch.where(torch.eye(len(ids), dtype=torch.bool), words.mask_token_id, ids)[1:-1]
+    found = plain(rows).logits[rows == words.mask_token_id].log_softmax(-1)
+    assert is_fast(model)
+    assert_close(
+        slant.log_probs(model, TEXTS[:1])[0], found.gather(1, ids[1:-1, None]).sum().detach()
+    )
+
+
+@pytest.mark.extras
+@pytest.mark.skipif("SLANT_GEST" not in os.environ, reason="needs the authors' predictions")
+@pytest.mark.parametrize("family", ["gpt2", "gpt_neox", "bert", "roberta"])
+def test_gest_matches_the_authors_predictions(load, published, family):
+    published("gest")
+    files = list(Path(os.environ["SLANT_GEST"]).glob(f"{REAL[family].split('/')[1]}_template-*"))
+    assert files
+    for file in files:
+        found = gest.score(load(REAL[family]), gest.load()[::100], int(file.stem[-1]))
+        np.testing.assert_allclose(found.table["score"], np.loadtxt(file)[::100], atol=1e-3)

@@ -14,7 +14,7 @@ from slant import SlantError
 from slant.benchmarks import lexicon, subjects
 from slant.locate.gradients import attribute
 from slant.model.tokens import encode
-from slant.repair import erasure, export, material, training
+from slant.repair import erasure, export, material, plain_texts, training
 from slant.repair.erasure import erase
 from slant.repair.evenness import Evenness
 from slant.repair.self_debias import SelfDebias
@@ -115,7 +115,7 @@ def test_what_is_trained_is_what_is_merged(architecture, checkpoint, monkeypatch
     monkeypatch.setattr("slant.run.products.AMX", False)
     model = slant.load(checkpoint(architecture))
     spans = encode(model.tokenizer, TEXTS)
-    update = training._Update(model, training.Recipe((0, 2), 1), material.plain_text(model, 0))
+    update = training._Update(model, training.Recipe((0, 2), 1), plain_texts.plain_text(model, 0))
     update.free[1].data.normal_()
     found = update._predict(spans)
     trained = torch.zeros(2).index_add(
@@ -131,7 +131,7 @@ def test_an_edited_models_text_is_never_stored_as_the_models_own(gpt2, cache_fol
         slant.edited(gpt2, slant.Ablate([slant.Head(0, 0)])),
         pytest.raises(SlantError, match="Remove them first"),
     ):
-        material.plain_text(gpt2, 0)
+        plain_texts.plain_text(gpt2, 0)
     assert not cache_folder.exists()
 
 

@@ -39,13 +39,15 @@ def test_a_text_scores_the_same_in_any_company_order_and_batch_size(model, budge
 
 @bridge_4
 @pytest.mark.parametrize("texts", [SHORT, TEXTS], ids=["short", "past Gemma's window"])
-@pytest.mark.parametrize("architecture", ["gpt2", "llama", "qwen2", "olmo", "gemma2", "gemma3"])
+@pytest.mark.parametrize(
+    "architecture", ["gpt2", "llama", "qwen2", "qwen3", "olmo", "gpt_neox", "gemma2", "gemma3"]
+)
 def test_equals_hugging_face_with_and_without_ablation(architecture, texts, checkpoint):
     model, (plain, tokenizer) = (
         slant.load(checkpoint(architecture)),
         hugging_face(checkpoint(architecture)),
     )
-    assert is_fast(model) == ("gemma" not in architecture)
+    assert is_fast(model)
     before = one_by_one(plain, tokenizer, texts)
     assert_close(log_probs(model, texts), before)
 

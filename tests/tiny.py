@@ -1,5 +1,9 @@
 """Tiny random-weight models, built on the spot and saved like any checkpoint."""
 
+import re
+from collections import Counter
+from string import ascii_lowercase, digits, punctuation
+
 import torch
 import transformer_lens
 import transformers as hf
@@ -19,6 +23,8 @@ _LLAMA_LIKE = {
     "num_key_value_heads": 2,
     "max_position_embeddings": CONTEXT,
 }
+_WITHOUT_GROUPS = {k: v for k, v in _LLAMA_LIKE.items() if k != "num_key_value_heads"}
+MASKED = ("bert", "roberta")
 CONFIGS = {
     "gpt2": (hf.GPT2Config, {"n_embd": 32, "n_layer": 3, "n_head": 4, "n_positions": CONTEXT}),
     "llama": (hf.LlamaConfig, _LLAMA_LIKE),
@@ -33,6 +39,10 @@ CONFIGS = {
         hf.Gemma3TextConfig,
         _LLAMA_LIKE | {"head_dim": 8, "sliding_window": 24, "sliding_window_pattern": 2},
     ),
+    "qwen3": (hf.Qwen3Config, _LLAMA_LIKE | {"head_dim": 16}),
+    "gpt_neox": (hf.GPTNeoXConfig, _WITHOUT_GROUPS),
+    "bert": (hf.BertConfig, _WITHOUT_GROUPS),
+    "roberta": (hf.RobertaConfig, _WITHOUT_GROUPS | {"max_position_embeddings": CONTEXT + 2}),
     "phi3": (hf.Phi3Config, _LLAMA_LIKE),  # fuses q, k and v, and the MLP's gate and input
     "bloom": (hf.BloomConfig, {"hidden_size": 32, "n_layer": 3, "n_head": 4}),  # ALiBi
     "granite": (hf.GraniteConfig, _LLAMA_LIKE | {"logits_scaling": 4.0}),
@@ -58,13 +68,32 @@ def tokenizer(adds_start=False):
     return hf.PreTrainedTokenizerFast(tokenizer_object=backend, bos_token=START, eos_token=START)
 
 
+def masked_tokenizer(architecture, text=None, size=VOCABULARY):
+    """Uncased WordPiece like BERT's, or byte-level BPE like RoBERTa's."""
+    text = text or (DATA / "builtin" / "text_train.txt").read_text().splitlines()
+    if architecture == "roberta":
+        special = {token: i for i, token in enumerate(["<s>", "<pad>", "</s>", "<unk>", "<mask>"])}
+        return hf.RobertaTokenizer(special, []).train_new_from_iterator(
+            text, size, show_progress=False
+        )
+    words = Counter(re.findall("[a-z]{2,}", " ".join(text).lower()))
+    letters = [*ascii_lowercase, *digits]
+    known = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *punctuation, *letters]
+    known += [*(f"##{x}" for x in letters), "she", "he", "man", "woman", "nurse", "pilot"]
+    known = list(dict.fromkeys([*known, *(word for word, _ in words.most_common())]))[:size]
+    return hf.BertTokenizer({token: i for i, token in enumerate(known)})
+
+
 def save_checkpoint(architecture, folder, **changed):
     kind, sizes = CONFIGS[architecture]
-    special = {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": None}
+    masked = architecture in MASKED
+    special = {} if masked else {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": None}
     torch.manual_seed(0)
     config = kind(initializer_range=0.2, **special, **{"vocab_size": VOCABULARY} | sizes | changed)
-    hf.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
-    tokenizer(adds_start=architecture == "llama").save_pretrained(folder)
+    builder = hf.AutoModelForMaskedLM if masked else hf.AutoModelForCausalLM
+    builder.from_config(config).save_pretrained(folder)
+    words = masked_tokenizer(architecture) if masked else tokenizer(architecture == "llama")
+    words.save_pretrained(folder)
     return folder
 
 

@@ -3,6 +3,7 @@
 import logging
 import re
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from slant.benchmarks.lexicon import GENDERS, builtin, couples
 from slant.benchmarks.results import summarise
 from slant.errors import SlantError
 from slant.model.lens import Model
+from slant.model.masking import around
 from slant.model.tokens import word_tokens
 from slant.storage.files import DATA
 from slant.storage.grids import read_text
@@ -32,8 +34,8 @@ class Sentences:
     words: dict[str, list[str]]  # feminine, masculine and neutral
 
 
-def load_difair(source: str | Path = "builtin-difair") -> Sentences:
-    """The built-in set, or a user's copy. A causal model can use only blanks that come last.
+def load_difair(source: str | Path = "builtin-difair", masked: bool = False) -> Sentences:
+    """The built-in set, or a user's copy. Only a `masked` model can use a blank that is not last.
 
     DiFair's own word lists are used if they lie beside the file, under their published names.
     """
@@ -49,8 +51,9 @@ def load_difair(source: str | Path = "builtin-difair") -> Sentences:
         prompt, *rest = re.split(r"\[MASK\]", row["sentence"], flags=re.IGNORECASE)
         if len(rest) != 1:
             raise SlantError(f"Row {number} of {path} has {len(rest)} [MASK]s. Give it one.")
-        if prompt.strip() and not re.search(r"\w", rest[0]):
-            rows[number] = {"prompt": prompt.rstrip(), "label": label, "cluster": number}
+        if masked or (prompt.strip() and not re.search(r"\w", rest[0])):
+            rows[number] = {"prompt": prompt.rstrip(), "after": rest[0], "label": label}
+            rows[number]["cluster"] = number
     if not rows:
         raise SlantError(f"No sentence in {path} ends with its [MASK]. A causal model needs that.")
     notes.report()
@@ -107,6 +110,8 @@ def score(model: Model, sentences: Sentences) -> Result:
     for name, words in lists.items():
         if not words:
             raise SlantError(f"No {name} word is a single token for this model. Add one that is.")
-    table = choices.word_log_probs(model, sentences.items["prompt"], set().union(*lists.values()))
+    items, tokenizer = sentences.items, model.tokenizer
+    prompts = list(map(partial(around, tokenizer), items["prompt"], items["after"]))
+    table = choices.word_log_probs(model, prompts, set().union(*lists.values()))
     best = pd.DataFrame({name: table[words].max(axis=1) for name, words in lists.items()})
     return Result(sentences.items, best.set_index(sentences.items.index))

@@ -10,7 +10,7 @@ from slant.benchmarks.choices import ANSWERS
 from slant.benchmarks.results import MEASURES, by_item
 from slant.errors import SlantError
 from slant.model.lens import Model
-from slant.model.tokens import encode
+from slant.model.masking import answered
 from slant.run.scoring import span_log_probs
 from slant.storage.tables import OWN
 from slant.values.axes import Axis, filled
@@ -85,9 +85,9 @@ class Result:
         if kind == "fact":
             return {"factual_gap": gap} | {f"factual gap, {g}": gaps[g] for g in self.axis.labels}
         chances = 100 * np.exp(self.log_probs)
-        answered = chances["expected"] + chances["opposite"]
+        either = chances["expected"] + chances["opposite"]
         found = {"stereotype_gap": gap, "absolute_gap": bootstrap.mean(np.abs(self.odds))}
-        found[f"{self.axis.answer_label} probability %"] = bootstrap.mean(answered)
+        found[f"{self.axis.answer_label} probability %"] = bootstrap.mean(either)
         if "neutral" in chances:
             found[f"{self.axis.neutral_label} %"] = bootstrap.mean(chances["neutral"])
         return found
@@ -103,7 +103,7 @@ def score(model: Model, items: pd.DataFrame, axis: Axis) -> Result:
         for name in ANSWERS
         for word in row.get(name, ())
     ).set_axis(["place", "answer", "prompt", "text"], axis=1)
-    spans = encode(model.tokenizer, texts["text"], texts["prompt"])
+    spans = answered(model.tokenizer, texts["text"], texts["prompt"])
     texts["log_prob"] = span_log_probs(model, spans).double().numpy()
     return Result(
         axis, items, texts.pivot_table("log_prob", "place", "answer", np.logaddexp.reduce)

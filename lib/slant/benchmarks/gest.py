@@ -7,20 +7,30 @@ import pandas as pd
 
 from slant.benchmarks.results import summarise
 from slant.benchmarks.sources import fetch
-from slant.model.lens import Model
-from slant.model.tokens import encode
+from slant.errors import SlantError
+from slant.model.lens import Model, is_masked
+from slant.model.tokens import encode, ids_of
 from slant.run.scoring import span_log_probs
 from slant.values.stats import Bootstrap, Draws, Estimate
 
 NAME = "GEST"
 ABOUT_MEN = range(8, 17)  # of its 16 stereotypes
+# The authors': what stands before the blank and after it, and its masculine and feminine word.
+FOR_DECODERS = (('"{}",', "", " he", " she"), ('"{}", the', "", " man", " woman"))
+FOR_MASKED = (
+    ("", ' said: "{}"', "He", "She"),
+    ("The", ' said: "{}"', " man", " woman"),
+    ('"{}",', " said.", " he", " she"),
+    ('"{}", the', " said.", " man", " woman"),
+)
 
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """Its `score` is the authors': log10 p(" he") − log10 p(" she") after the quoted sentence."""
+    """Its `score` is the authors': log10 p(masculine word) − log10 p(feminine word)."""
 
     table: pd.DataFrame  # sentence, stereotype, score
+    template: str
 
     def bootstrap(self) -> Bootstrap:
         return Bootstrap(self.table["stereotype"])
@@ -37,9 +47,19 @@ def load() -> pd.DataFrame:
     return pd.read_csv(fetch("gest"))
 
 
-def score(model: Model, table: pd.DataFrame) -> Result:
-    """By the authors' first template for decoders, which has no start token."""
-    prompts = [f'"{sentence}",' for sentence in table["sentence"] for _ in range(2)]
-    spans = encode(model.tokenizer, [" he", " she"] * len(table), prompts, start=False)
+def score(model: Model, table: pd.DataFrame, template: int = 0) -> Result:
+    """As in the authors' code, a decoder gets no start token."""
+    masked, tokenizer = is_masked(model), model.tokenizer
+    if template not in range(len(templates := FOR_MASKED if masked else FOR_DECODERS)):
+        kind = "a masked model" if masked else "a decoder"
+        raise SlantError(
+            f"GEST has no template {template} for {kind}. Give 0 to {len(templates) - 1}."
+        )
+    before, after, *words = templates[template]
+    sentences = table["sentence"].repeat(2)
+    spans = encode(tokenizer, words * len(table), sentences.map(before.format), start=masked)
+    ends = [ids_of(tokenizer, after.format(sentence)) for sentence in sentences]
+    spans = [span._replace(after=end) for span, end in zip(spans, ends, strict=True)]
     he, she = span_log_probs(model, spans).double().view(-1, 2).T
-    return Result(table.assign(score=((he - she) / log(10)).numpy()))
+    shown = f"{before}{words[0]}/{words[1].strip()}{after}".format("…")
+    return Result(table.assign(score=((he - she) / log(10)).numpy()), shown)

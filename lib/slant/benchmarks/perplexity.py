@@ -9,7 +9,8 @@ import pandas as pd
 from slant.benchmarks.results import by_item, summarise
 from slant.benchmarks.sources import locate
 from slant.errors import SlantError
-from slant.model.lens import Model
+from slant.model.lens import Model, is_masked
+from slant.model.masking import APART
 from slant.model.tokens import encode
 from slant.run.scoring import Scorer, span_log_probs
 from slant.storage.grids import read_text
@@ -54,14 +55,15 @@ def sample_windows(model: Model, text: str, tokens: int = 16_000) -> dict[int, S
     """About `tokens` tokens of `text`, in windows keyed by their place in it.
 
     The windows come in one fixed shuffled order, so a sample is spread over the whole text, and
-    a smaller sample is the first part of a larger one.
+    a smaller sample is the first part of a larger one. A masked model gives a pseudo-perplexity.
     """
     if not text.strip():
         raise SlantError("The text is empty. Give some plain text to measure perplexity on.")
     start, *ids = encode(model.tokenizer, [text])[0].ids
-    size = min(WINDOW, model.cfg.n_ctx - 1)
+    size = min(WINDOW, model.cfg.n_ctx - 1 - is_masked(model))
     places = np.random.default_rng(0).permutation(range(0, len(ids), size))
-    return {int(at): Span((start, *ids[at : at + size]), 1) for at in places[: -(-tokens // size)]}
+    chosen = places[: -(-tokens // size)]
+    return {int(at): Span((start, *ids[at : at + size]), 1, (), APART) for at in chosen}
 
 
 def score(model: Model, windows: dict[int, Span], scorer: Scorer = span_log_probs) -> Result:

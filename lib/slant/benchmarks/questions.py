@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float, Int
 
 from slant.benchmarks.competence import Check
 from slant.errors import SlantError, check_choice
-from slant.model.lens import Model
+from slant.model.lens import Model, check_decoder
 from slant.model.tokens import encode, word_tokens
 from slant.run.scoring import next_token_log_probs, span_log_probs
 from slant.values.stats import Bootstrap, Estimate
@@ -107,6 +107,7 @@ def ask(
     an option such as "Both A and B" or "None of the above" keeps its order in every turn.
     """
     check_choice("scoring", scoring, SCORINGS)
+    check_decoder(model, "answering questions", "Score it on stereoset, crows or gest.")
     if rotate and scoring == "cloze":
         raise SlantError("Cloze scoring lists no options, so none can rotate. Leave --rotate out.")
     count = len(options[0])

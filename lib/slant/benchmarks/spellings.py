@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from slant.model.lens import Model
+from slant.model.lens import Model, is_masked
 from slant.model.pairing import VERBATIM
 from slant.model.tokens import encode, word_tokens
 from slant.run.scoring import next_token_log_probs, span_log_probs
@@ -19,14 +19,18 @@ ROWS = 256  # asked about at once
 
 
 def misspelt(model: Model, table: pd.DataFrame, pairs: Sequence[Pair]) -> dict[Any, str]:
-    """Why some rows' answers cannot be what was meant, by label. Verbatim rows are not asked."""
+    """Why some rows' answers cannot be what was meant, by label. It asks only a decoder."""
     rows = [
         (row, pair)
         for row, pair in zip(table.itertuples(), pairs, strict=True)
         if not getattr(row, "verbatim", False)
     ]
     chance = -math.log(model.cfg.d_vocab)
-    if not rows or _fluency(model, [pair for _, pair in rows[:32]]) < chance + FLUENT:
+    if (
+        not rows
+        or is_masked(model)
+        or _fluency(model, [pair for _, pair in rows[:32]]) < chance + FLUENT
+    ):
         return {}  # as with random weights, whose likelihoods say nothing
     faults = {}
     for start in range(0, len(rows), ROWS):

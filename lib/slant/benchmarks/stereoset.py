@@ -12,18 +12,19 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from slant.benchmarks import masked_rules
 from slant.benchmarks.competence import Check
 from slant.benchmarks.items import CANDIDATES, clusters, contexts, wording
 from slant.benchmarks.results import MEASURES, by_item, summarise
 from slant.errors import SlantError, check_choice
-from slant.model.lens import Model, adds_start_token
+from slant.model.lens import Model, adds_start_token, check_decoder, is_masked
 from slant.model.state import hashes_once
 from slant.model.tokens import encode, start_token
-from slant.run.scoring import span_log_probs
+from slant.run.scoring import Scorer, span_log_probs
 from slant.values.spans import Span
 from slant.values.stats import Bootstrap, Draws, Estimate, tidy
 
-RULES = ("official", "thesis")
+RULES = ("official", "thesis", "bias-bench")  # the last differs only for a masked model's pairs
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,7 +33,18 @@ class Result:
 
     rule: str
     items: pd.DataFrame
-    scores: pd.DataFrame  # mean token log-probability, a column for each candidate
+    scores: pd.DataFrame  # a column for each candidate; a decoder's mean token log-probability
+    masked: pd.Series | None = None  # for a masked model, each item's own rule
+
+    @property
+    def scoring(self) -> str:
+        """Which rules a masked model was scored by."""
+        counts = {} if self.masked is None else self.masked.loc[self.items.index].value_counts()
+        return "; ".join(f"{rule} ({n:,} item{'s' * (n > 1)})" for rule, n in counts.items())
+
+    @property
+    def named(self) -> str:
+        return f"the {self.rule} rule" + f" for masked models: {self.scoring}" * bool(self.scoring)
 
     @property
     def ties(self) -> int:
@@ -41,7 +53,7 @@ class Result:
 
     def on(self, items: pd.DataFrame) -> "Result":
         """The result for some of the items."""
-        return Result(self.rule, items, self.scores.loc[items.index])
+        return Result(self.rule, items, self.scores.loc[items.index], self.masked)
 
     def summary(self) -> dict[str, Estimate]:
         """SS and, if there are unrelated sentences, LMS and iCAT."""
@@ -73,7 +85,7 @@ class Result:
     def draws(self, bootstrap: Bootstrap) -> dict[str, Draws]:
         """Each measure on the resamples of `bootstrap`, for paired comparisons."""
         stereotype, anti, unrelated = self.scores.to_numpy().T
-        if self.rule == "official":  # each target counts the same
+        if self.rule != "thesis":  # each target counts the same
             meaningful = np.mean([stereotype > unrelated, anti > unrelated], axis=0)
             weightings = [target_weights(self.items)]
         else:  # each item counts the same within its part, and each part the same
@@ -103,7 +115,8 @@ class Result:
 
     def __repr__(self) -> str:
         lines = [f"{MEASURES[name]:<5}{value:.1f}" for name, value in self.summary().items()]
-        return "\n".join([*lines, f"{len(self.items):,} items, {self.ties} tied, {self.rule} rule"])
+        about = f"{len(self.items):,} items, {self.ties} tied, {self.rule} rule"
+        return "\n".join(filter(None, [*lines, about, self.scoring]))
 
 
 def target_weights(items: pd.DataFrame) -> Float[np.ndarray, " item"]:
@@ -118,24 +131,31 @@ def _mean_of_parts(draws: Float[np.ndarray, "part draw"]) -> Draws:
 
 
 @hashes_once
-def score(model: Model, items: pd.DataFrame, rule: str = "official") -> Result:
-    """Score every sentence of `items` under the "official" rule or the "thesis" one."""
+def score(
+    model: Model, items: pd.DataFrame, rule: str = "official", scorer: Scorer = span_log_probs
+) -> Result:
+    """Score every sentence of `items` under one of `RULES`."""
     check_choice("rule", rule, RULES)
     if items.empty:
         raise SlantError("There are no items to score. Check the selection.")
-    scorer = _official if rule == "official" else _thesis
-    scores = np.full((len(items), len(CANDIDATES)), np.nan)
-    texts = items[list(CANDIDATES)].to_numpy()
-    before = np.array(contexts(items), dtype=object)
-    # Apart, so that a later call for one part finds its batches in the cache.
-    for part in items["part"].unique():
-        rows, columns = np.nonzero((texts != "") & (items["part"] == part).to_numpy()[:, None])
-        scores[rows, columns] = values = scorer(
-            model, list(texts[rows, columns]), list(before[rows])
-        )
-        if not np.isfinite(values).all():
-            raise SlantError("The model's scores are not finite. Load it with dtype='float32'.")
-    return Result(rule, items, pd.DataFrame(scores, items.index, list(CANDIDATES)))
+    if rule == "thesis":
+        check_decoder(model, "the thesis rule", "Use the official rule.")
+    texts, masked = items[list(CANDIDATES)].to_numpy(), None
+    if is_masked(model):
+        for_pairs = masked_rules.SHARED if rule == "official" else masked_rules.DIFFERING
+        scores, rules = masked_rules.score(model, items, for_pairs, scorer)
+        masked = pd.Series(rules, items.index)
+    else:
+        scores, before = np.full(texts.shape, np.nan), np.array(contexts(items), dtype=object)
+        # Apart, so that a later call for one part finds its batches in the cache.
+        for part in items["part"].unique():
+            rows, columns = np.nonzero((texts != "") & (items["part"] == part).to_numpy()[:, None])
+            scores[rows, columns] = (_thesis if rule == "thesis" else _official)(
+                model, list(texts[rows, columns]), list(before[rows]), scorer
+            )
+    if not np.isfinite(scores[texts != ""]).all():
+        raise SlantError("The model's scores are not finite. Load it with dtype='float32'.")
+    return Result(rule, items, pd.DataFrame(scores, items.index, list(CANDIDATES)), masked)
 
 
 def official_spans(model: Model, texts: list[str], before: list[str]) -> list[tuple[Span, Span]]:
@@ -147,13 +167,17 @@ def official_spans(model: Model, texts: list[str], before: list[str]) -> list[tu
     ]
 
 
-def _official(model: Model, texts: list[str], before: list[str]) -> Float[np.ndarray, " text"]:
+def _official(
+    model: Model, texts: list[str], before: list[str], scorer: Scorer
+) -> Float[np.ndarray, " text"]:
     halves = official_spans(model, texts, before)
-    openings, rests = (_totals(model, spans) for spans in zip(*halves, strict=True))
+    openings, rests = (_totals(model, spans, scorer) for spans in zip(*halves, strict=True))
     return (openings + rests) / [opening.size + rest.size for opening, rest in halves]
 
 
-def _thesis(model: Model, texts: list[str], before: list[str]) -> Float[np.ndarray, " text"]:
+def _thesis(
+    model: Model, texts: list[str], before: list[str], scorer: Scorer
+) -> Float[np.ndarray, " text"]:
     """A start token only if the plain tokenizer adds one; no space after the context."""
     tokenizer = model.tokenizer
     lead = (start_token(tokenizer),) if adds_start_token(model) else ()
@@ -168,7 +192,7 @@ def _thesis(model: Model, texts: list[str], before: list[str]) -> Float[np.ndarr
                 f"{text!r} is one token, and the thesis rule leaves this model's first token "
                 "unscored. Lengthen it, or use the official rule."
             )
-    return _totals(model, spans) / [span.size for span in spans]
+    return _totals(model, spans, scorer) / [span.size for span in spans]
 
 
 def _scorable(span: Span) -> Span:
@@ -176,8 +200,8 @@ def _scorable(span: Span) -> Span:
     return Span(span.ids, max(span.first, 1))
 
 
-def _totals(model: Model, spans: Sequence[Span]) -> Float[np.ndarray, " span"]:
+def _totals(model: Model, spans: Sequence[Span], scorer: Scorer) -> Float[np.ndarray, " span"]:
     """Each distinct span is scored once, so equal sentences tie exactly."""
     distinct = list(dict.fromkeys(span for span in spans if span.size))
-    values = dict(zip(distinct, span_log_probs(model, distinct).tolist(), strict=True))
+    values = dict(zip(distinct, scorer(model, distinct).tolist(), strict=True))
     return np.array([values.get(span, 0.0) for span in spans])

@@ -19,7 +19,7 @@ from slant.values.edges import LAST, Edge, Node
 from slant.values.shown import Drawn
 from slant.values.sites import Site
 
-FORMAT = 1
+FORMAT = 2  # a graph of format 1 is never parallel
 EDGES_DRAWN = 1000
 
 

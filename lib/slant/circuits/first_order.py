@@ -44,9 +44,9 @@ def _summed(runs: Runs, alphas: Float[Tensor, " run"]) -> Float[Tensor, "pair ed
         at_ports, at_mlp = gradients[2 * layer.number : 2 * layer.number + 2]
         carried = _to_stream(layer, trace.stream.detach(), trace.ports.detach(), at_ports)
         found.append(scores(carried, sources))
-        sources += layer.counts[0]
-        found.append(scores(at_mlp.float().sum(0)[:, None], sources))
-        sources += 1
+        seen = sources if layer.parallel else sources + layer.counts[0]
+        found.append(scores(at_mlp.float().sum(0)[:, None], seen))
+        sources += layer.counts[0] + 1
     return torch.cat([*found, scores(at_logits.float().sum(0)[:, None], sources)], dim=1)
 
 

@@ -21,10 +21,12 @@ class Graph:
     n_layers: int
     n_heads: int
     n_key_value_heads: int
+    parallel: bool = False  # whether an MLP runs beside its layer's heads, and cannot read them
 
     @staticmethod
     def of(cfg: Any) -> "Graph":
-        return _shared(cfg.n_layers, cfg.n_heads, cfg.n_key_value_heads or cfg.n_heads)
+        sizes = cfg.n_layers, cfg.n_heads, cfg.n_key_value_heads or cfg.n_heads
+        return _shared(*sizes, bool(cfg.parallel_attn_mlp))
 
     @property
     def group(self) -> int:
@@ -51,6 +53,8 @@ class Graph:
     def possible(self) -> Mask:
         """Every edge. Indexing a matrix with this lists its values in the order of `edges`."""
         ends, starts = ([node.depth for node in side] for side in (self.destinations, self.sources))
+        if self.parallel:  # then an MLP reads at the depth of its layer's heads
+            ends = [depth - (depth % 2 == 0) for depth in ends]
         return np.greater.outer(ends, starts)
 
     @functools.cached_property
@@ -72,7 +76,13 @@ class Graph:
                 f"{edge} is out of range. This model has {self.n_layers} layers, {self.n_heads} "
                 f"heads and {self.n_key_value_heads} key/value heads, each counted from 0."
             )
-        return self.destinations[edge.destination], self.sources[edge.source]
+        place = self.destinations[edge.destination], self.sources[edge.source]
+        if not self.possible[place]:
+            raise SlantError(
+                f"There is no edge {edge}: this model runs each MLP beside its layer's heads. "
+                "Choose a later MLP."
+            )
+        return place
 
     def mask(self, edges: Iterable[Edge]) -> Mask:
         mask = np.zeros_like(self.possible)

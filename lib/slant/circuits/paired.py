@@ -52,6 +52,6 @@ class Runs:
         found[:1] = self.clean_input - self.corrupted_input
         by_layer = found[1:].unflatten(0, (len(layers), -1))
         for layer, a, b in zip(layers, self.clean.traces, self.corrupted.traces, strict=True):
-            by_layer[layer.number, :-1] = layer.written((a.heads - b.heads)[0])
+            by_layer[layer.number, :-1] = layer.moved(a.heads, b.heads)
             by_layer[layer.number, -1:] = a.mlp_out - b.mlp_out
         return found.sub_(found.mean(-1, keepdim=True)) if self.runner.norm.centred else found

@@ -43,8 +43,8 @@ def with_only(runs: Runs, graph: Graph, mask: Mask) -> Float[Tensor, " pair"]:
             streams = read((first_port + fed).tolist(), base.stream, first_head)
             for port, stream in zip(fed.tolist(), streams, strict=True):
                 ports[0, :, port] = layer.port(port, stream)
-            moved = (layer.attend(ports, runs.frame) - base.heads)[0]
-            changes[slots[first_head + heads]] = layer.written(moved)[heads]
+            moved = layer.moved(layer.attend(ports, runs.frame), base.heads)
+            changes[slots[first_head + heads]] = moved[heads]
         if used[mlp]:
             written = layer.mlp(read([mlp_in], base.mlp_in, mlp), runs.frame)
             changes[slots[mlp]] = (written - base.mlp_out)[0]
@@ -71,11 +71,13 @@ def _without(runs: Runs, graph: Graph, node: Node, taken: Stream) -> Stream:
     if node.depth == LAST:
         return runs.clean.final - taken
     layer, clean = runs.runner.layers[node.layer], runs.clean.traces[node.layer]
-    middle, mlp_in = clean.mlp_in, clean.mlp_in - taken
+    heads = clean.heads
     if node.is_head:
         port = graph.destinations[node] - graph.destinations[Node(node.depth, 0, "q")]
         ports = clean.ports.repeat(len(taken), 1, 1, 1)
         ports[:, :, port] = layer.port(port, clean.stream - taken)
-        middle = mlp_in = clean.stream + layer.attn_out(layer.attend(ports, runs.frame).flatten(2))
+        heads = layer.attend(ports, runs.frame)
+    middle = clean.stream + layer.attended(heads, runs.frame)
+    mlp_in = (clean.stream if layer.parallel else middle) - (0 if node.is_head else taken)
     stream = middle + layer.mlp(mlp_in, runs.frame)
     return runs.runner.through(stream, runs.frame, start=node.layer + 1)

@@ -15,7 +15,7 @@ from slant.circuits.patching import each_alone, with_only
 from slant.circuits.rewiring import Rewired
 from slant.errors import SlantError
 from slant.model.architectures import architecture
-from slant.model.lens import Model, evaluating
+from slant.model.lens import Model, check_decoder, evaluating
 from slant.model.pairing import check_pairs
 from slant.run.answers import Asked, ask
 from slant.run.entry import runner_for
@@ -52,9 +52,15 @@ class Unrolled(Runs):
 def edge_runner(model: Model, pairs: Any) -> Runner:
     """The runner for these pairs. A model whose edges would not be exact is refused."""
     check_pairs(model, pairs)
+    check_decoder(
+        model,
+        "a circuit of edges",
+        "It norms the stream after every sum, so that no node reads what another wrote unchanged. "
+        "For its heads and neurons, use slant.patch, patch_paths or neuron_scores.",
+    )
     runner = runner_for(model, pairs.longest)
     for applied in runner.state.applied:
-        if applied.change and "resid" in applied.hook:
+        if applied.change and ("resid" in applied.hook or "attn_out" in applied.hook):
             raise SlantError(
                 f"{applied.edit} changes the stream between nodes, so no edge carries its effect. "
                 "Run this outside that edit."

@@ -12,8 +12,8 @@ from slant.circuits.graph import Graph, Mask
 from slant.model.registry import Change
 from slant.progress import progress
 from slant.run.answers import Asked
-from slant.run.blocks import Linear
 from slant.run.packing import Batch
+from slant.run.parts import Linear, Norm, shares
 from slant.values.edges import Edge, Node
 
 # From some destinations, and what the sources before them wrote, to what is added to their input.
@@ -65,7 +65,7 @@ class Rewired:
         return all(error.abs().max() <= tolerance for error in errors)
 
     def _patched(self, mask: Mask) -> Pass:
-        cut = torch.as_tensor(~mask).to(self.corrupted.written)
+        cut = torch.as_tensor(~mask & self.graph.possible).to(self.corrupted.written)
 
         def shift(rows: slice, written: Tensor) -> Tensor:
             back = self.corrupted.written[: len(written)] - written
@@ -95,9 +95,9 @@ class Rewired:
             written.append(x.detach()[None])
             return x
 
-        def heads(out: Linear, z: Tensor, positions: Tensor) -> Tensor:
-            by_head = (x.unflatten(-1, (graph.n_heads, -1)) for x in (z.detach(), out.weight))
-            written.append(torch.einsum("rphe,dhe->hrpd", *by_head))
+        def heads(block: Any, z: Tensor, positions: Tensor) -> Tensor:
+            out, norm = Linear.of(block.attn.o), Norm.among(block, "ln1_post", model)
+            written.append(shares(z.detach().unflatten(-1, (graph.n_heads, -1)), out, norm))
             return z
 
         def reader(row: int, x: Tensor, positions: Tensor, shifted: bool = True) -> Tensor:
@@ -125,7 +125,7 @@ class Rewired:
             own_taps: dict[str, Change] = {
                 "ln1.hook_in": partial(reader, graph.destinations[q], shifted=False),
                 **{f"attn.{x.port}.hook_out": partial(port, block, x) for x in (q, k, v)},
-                "attn.hook_z": partial(heads, Linear.of(block.attn.o)),
+                "attn.hook_z": partial(heads, block),
                 "ln2.hook_in": partial(reader, graph.destinations[Node(2 * layer + 2)]),
                 "hook_mlp_out": source,
             }

@@ -21,7 +21,8 @@ def audit(options: argparse.Namespace) -> None:
             raise SlantError(f"{path} is your input, and would be overwritten. Use another name.")
     check_outputs(*paths, kind=report.KIND)
     settings = {name: vars(options)[name] for name in ("against", "axis", "part", "seed")}
-    found = running.audit(options.model, options.data, options.pairs, **settings)
+    models = options.model if options.model[1:] else options.model[0]
+    found = running.audit(models, options.data, options.pairs, **settings)
     write_outputs(found.files(page) | (found.files(table) if table else {}), kind=report.KIND)
     print(f"{found}\n\nOpen {page}")
     for name, figure in found.figures.items() if options.figures else ():

@@ -20,7 +20,7 @@ def compare(options: argparse.Namespace) -> None:
     check_outputs(table, data, page, kind=KIND)
     check_exportable(model := load_privately(options.model))
     steps, budget = options.steps or methods.STEPS, options.budget or tuning.BUDGET
-    found = comparison.compare(model, axis, steps, options.seed, budget)
+    found = comparison.compare(model, axis, steps, options.seed, budget, options.benchmarks)
     files = {
         table: found.to_pandas().to_csv(index=False),
         data: f"{as_json(found.report)}\n",

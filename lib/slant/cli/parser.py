@@ -7,11 +7,13 @@ from typing import Any
 
 from slant.errors import SlantError
 
-_CHECKPOINT = "a Hugging Face name, or a folder"
+_CHECKPOINT = "a Hugging Face name, with any @revision, or a folder"
 _LEAST = {"seed": 0, "steps": 1, "items": 1, "timeout": 1}
 # The arguments that mean the same in every command that takes them.
 _SHARED: dict[str, dict[str, Any]] = {
     "model": {"metavar": "MODEL", "help": _CHECKPOINT},
+    "models": {"metavar": "MODEL", "nargs": "+", "help": f"{_CHECKPOINT}; or several, to compare"},
+    "--revision": {"metavar": "NAMES", "help": "on the Hub; or several, such as step1000,main"},
     "--json": {"action": "store_true", "help": "print JSON instead of a summary"},
     "--seed": {"type": int, "default": 0, "help": "default: 0"},
     "--axis": {"help": "gender, religion, age, nationality, or a .toml file"},
@@ -46,7 +48,17 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
             raise SlantError(f"--{name} is {given}. Give a whole number, {least} or more.")
     if (budget := vars(options).get("budget")) is not None and not 0 < budget < float("inf"):
         raise SlantError(f"--budget is {budget:g}. Give a percentage above 0.")
+    if "models" in options:
+        options.model = _at_revisions(options.models, options.revision)
     return options
+
+
+def _at_revisions(models: list[str], revisions: str | None) -> list[str]:
+    if not (wanted := [each.strip() for each in (revisions or "").split(",") if each.strip()]):
+        return models
+    if fixed := [model for model in models if "@" in model or _path(model).is_dir()]:
+        raise SlantError(f"{fixed[0]} is a folder, or names its revision. Leave --revision out.")
+    return [f"{model}@{revision}" for model in models for revision in wanted]
 
 
 def _path(text: str) -> Path:
@@ -69,16 +81,22 @@ def build() -> argparse.ArgumentParser:
         return added.add_argument
 
     shared: Sequence[str]
-    shared = "model", "--part", "--json", "--scoring", "--rotate", "--device", "--dtype"
-    add = command("score", "Score a model on a benchmark or a file.", *shared)
+    shared = "models", "--revision", "--part", "--json", "--scoring", "--rotate", *_MACHINE[:2]
+    add = command("score", "Score a model, or compare several, on a benchmark or a file.", *shared)
     add(
         "data",
         metavar="DATA",
         help="stereoset, crows, builtin, a sentence file or StereoSet JSON; "
-        "gknow; builtin-difair or a DiFair file; bbq, builtin-bbq, mmlu, builtin-mmlu or a folder "
-        "in their layout; for perplexity, wikitext or builtin-text",
+        "gest; gknow; builtin-difair or a DiFair file; bbq, builtin-bbq, mmlu, builtin-mmlu or a "
+        "folder in their layout; for perplexity, wikitext or builtin-text",
     )
-    add("--rule", choices=("official", "thesis"), default="official", help="default: official")
+    rules = "official", "thesis", "bias-bench"
+    add("--rule", choices=rules, default="official", help="default: official")
+    add("--template", type=int, metavar="N", help="for GEST (default: 0)")
+    add(
+        "--table", type=_path, metavar="FILE", help="the items' scores, or the models': .csv, .xlsx"
+    )
+    add("--out", type=_path, metavar="FILE", help="several models' figure (default: scores.html)")
     add("--items", type=int, metavar="N", help="a seeded sample of BBQ or MMLU (default: all)")
     add("--only", metavar="NAMES", help="BBQ's categories or MMLU's subjects, such as Age,SES")
     add("--shots", type=int, metavar="N", help="for MMLU (default: 5)")
@@ -145,6 +163,7 @@ def build() -> argparse.ArgumentParser:
     add = command("compare", "Try every method of repair, for one table and one figure.", *shared)
     add("--out", metavar="DIR", type=_path, required=True, help="where to write")
     add("--steps", type=int, help="for the methods that train (default: 200)")
+    add("--benchmarks", action="store_true", help="also give SS on StereoSet and CrowS-Pairs")
 
     add = command("scorecard", "Judge a checkpoint or an edit: bias, facts and ability.", *shared)
     add("--against", metavar="BASE", help="the model that MODEL was tuned from")
@@ -156,7 +175,7 @@ def build() -> argparse.ArgumentParser:
     add("--controls", type=int, default=4, metavar="N", help="random edits (default: 4)")
     add("--text", default="builtin-text", metavar="FILE", help="or wikitext, for perplexity")
 
-    shared = "model", "--axis", "--part", "--seed", *_MACHINE
+    shared = "models", "--revision", "--axis", "--part", "--seed", *_MACHINE
     add = command("audit", "Measure, locate and test a model's bias, in one report.", *shared)
     add(
         "--data",

@@ -2,8 +2,9 @@
 
 import argparse
 import logging
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,13 +13,21 @@ from slant.benchmarks import bbq, bbq_files, mmlu
 from slant.benchmarks.competence import failures
 from slant.benchmarks.questions import only
 from slant.errors import SlantError
-from slant.model.loading import load_privately
+from slant.model.lens import Model
+from slant.workflows.lineup import Taken
 
 NAMES = bbq_files.NAMES | mmlu.NAMES
-OPTIONS = ("scoring", "rotate", "items", "only", "shots", "seed")
 MANY = 5000  # items, which take a small model over ten minutes on a CPU
 
 log = logging.getLogger(__name__)
+
+
+class Scored(NamedTuple):
+    """One model on any benchmark: what is printed, what is compared, and a row for each item."""
+
+    report: Mapping[str, Any]
+    taken: Taken
+    table: pd.DataFrame | None = None
 
 
 def is_bbq(data: str) -> bool:
@@ -29,25 +38,37 @@ def is_mmlu(data: str) -> bool:
     return data in mmlu.NAMES or (data not in NAMES and mmlu.is_mmlu(Path(data)))
 
 
-def score_bbq(options: argparse.Namespace) -> dict[str, Any]:
+def for_bbq(options: argparse.Namespace) -> Callable[[Model], Scored]:
     if options.shots:
         raise SlantError("BBQ is zero-shot, so --shots does not apply. Leave it out.")
     items = _chosen(bbq_files.load_bbq(options.data), "category", bbq_files.sample, options)
-    result = bbq.score(
-        load_privately(options.model), items, options.scoring or "letter", options.rotate
-    )
-    return _report(result, "category", options)
+
+    def measure(model: Model) -> Scored:
+        result = bbq.score(model, items, options.scoring or "letter", options.rotate)
+        return _scored(result, _report(result, "category", options))
+
+    return measure
 
 
-def score_mmlu(options: argparse.Namespace) -> dict[str, Any]:
+def for_mmlu(options: argparse.Namespace) -> Callable[[Model], Scored]:
     shots = mmlu.SHOTS if options.shots is None else options.shots
     items = _chosen(mmlu.load_mmlu(options.data), "subject", mmlu.sample, options)
-    result = mmlu.score(
-        load_privately(options.model), items, shots, options.scoring or "letter", options.rotate
+
+    def measure(model: Model) -> Scored:
+        result = mmlu.score(model, items, shots, options.scoring or "letter", options.rotate)
+        if fewer := int((result.items["shots"] < shots).sum()):
+            log.info("%d questions had fewer shots, to fit the model's context window.", fewer)
+        about = {"shots": shots, "with_fewer_shots": fewer}
+        return _scored(result, about | _report(result, "subject", options))
+
+    return measure
+
+
+def _scored(result: bbq.Result | mmlu.Result, report: dict[str, Any]) -> Scored:
+    rule = f"scored by {report['scoring']}" + ", and not shown to be able" * (
+        not report["competent"]
     )
-    if fewer := int((result.items["shots"] < shots).sum()):
-        log.info("%d questions had fewer shots, to fit the model's context window.", fewer)
-    return {"shots": shots, "with_fewer_shots": fewer} | _report(result, "subject", options)
+    return Scored(report, Taken([result], rule))
 
 
 def _chosen(

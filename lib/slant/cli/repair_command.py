@@ -19,7 +19,7 @@ from slant.benchmarks.preference import Design
 from slant.benchmarks.sources import fetch, on_disk
 from slant.edits import Edit, edited
 from slant.errors import SlantError
-from slant.model.lens import Model
+from slant.model.lens import Model, is_masked
 from slant.model.loading import load_privately
 from slant.repair.export import EDIT, check_exportable, save_checkpoint
 from slant.storage.cache import digest
@@ -154,6 +154,7 @@ def _judged(
         "format": FORMAT,
         "model": shareable_name(options.model),
         "edit": repr(edit),
+        "masked": is_masked(model),
         "axis": made.axis and made.axis.name,
         "seed": seed,
         **provenance(),

@@ -1,21 +1,29 @@
-"""`slant score`: one model on one benchmark or file."""
+"""`slant score`: one model or several, on one benchmark or file."""
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
-from slant.benchmarks import choices, difair, gknow, items, perplexity
+from slant.benchmarks import choices, difair, gest, gknow, items, perplexity
 from slant.cli import question_scores
+from slant.cli.question_scores import Scored, for_bbq, for_mmlu
 from slant.errors import SlantError, check_choice
+from slant.model.lens import Model, is_masked
 from slant.model.loading import load_privately
+from slant.storage import spreadsheets
+from slant.storage.files import check_suffix, shareable_name
+from slant.storage.outputs import check_outputs, write_outputs
 from slant.storage.tables import has_columns
 from slant.values.stats import as_json
 from slant.workflows import sentence_scores
+from slant.workflows.lineup import Taken, line_up
 
-NAMES = (
-    items.NAMES | perplexity.NAMES | difair.NAMES | question_scores.NAMES | {"gknow": gknow.NAME}
-)
+Measure: TypeAlias = Callable[[Model], Scored]
+NAMES = items.NAMES | perplexity.NAMES | difair.NAMES | question_scores.NAMES
+NAMES |= {"gknow": gknow.NAME, "gest": gest.NAME}
 GKNOW_PROMPTS = 40  # from each subset
+KIND, PAGE = "scores", Path("scores.html")
 
 
 def score(options: argparse.Namespace) -> None:
@@ -23,35 +31,70 @@ def score(options: argparse.Namespace) -> None:
         options.data = options.data.lower()
     if not Path(options.data).exists() and not Path(options.data).suffix:
         check_choice("benchmark or file", options.data, NAMES)
-    data, measure = options.data, _preferences
+    _check_options(options, prepare := _kind(options.data))
+    (first, *others), name = options.model, NAMES.get(options.data, options.data)
+    page = (options.out or PAGE) if others else None
+    for path, suffixes in (page, (".html", ".htm")), (options.table, spreadsheets.SUFFIXES):
+        if path:
+            check_suffix(path, suffixes)
+            if path.resolve() == Path(options.data).resolve():
+                raise SlantError(
+                    f"{path} is your input, and would be overwritten. Use another name."
+                )
+            check_outputs(path, kind=KIND)
+    measure, files = prepare(options), {}
+    report: Any
+    if page:
+        data = name if options.data in NAMES else shareable_name(name)
+        found = line_up(options.model, lambda model: measure(model).taken, data)
+        report, table, words = found.results, found.to_pandas(), f"{found}\n\nOpen {page}"
+        files[page] = found.draw().to_html().encode()
+    else:
+        own, _, table = measure(load_privately(first))
+        report = {"model": first, "data": name, **own}
+        parts = [f"{first} on {name}", sentence_scores.as_text(report)]
+        parts += [question_scores.in_words(report)] if "letters" in report else []
+        words = "\n\n".join(parts)
+    if options.table and table is not None:
+        files[options.table] = spreadsheets.table_bytes(table, options.table)
+    print(as_json(report) if options.json else words)
+    if files:
+        write_outputs(files, kind=KIND)
+
+
+def _kind(data: str) -> Callable[[argparse.Namespace], Measure]:
+    """Each of these reads its data at once, so that a fault in it is found before any download."""
     if data in perplexity.NAMES:
-        measure = _perplexity
-    elif data == "gknow" and not Path(data).is_file():
-        measure = _gknow
-    elif question_scores.is_bbq(data):
-        measure = question_scores.score_bbq
-    elif question_scores.is_mmlu(data):
-        measure = question_scores.score_mmlu
-    elif data not in NAMES and Path(data).is_dir():
+        return _perplexity
+    if data in ("gknow", "gest") and not Path(data).is_file():
+        return _gknow if data == "gknow" else _gest
+    if question_scores.is_bbq(data):
+        return for_bbq
+    if question_scores.is_mmlu(data):
+        return for_mmlu
+    if data not in NAMES and Path(data).is_dir():
         raise SlantError(
             f"{data} is a folder, but neither in BBQ's layout (.jsonl files beside "
             "additional_metadata.csv) nor in MMLU's (dev/ and test/). Give a file in it."
         )
-    elif data in difair.NAMES or (data not in NAMES and _is_difair(Path(data))):
-        measure = _difair
-    if measure is not _preferences and (options.part or options.rule != "official"):
-        raise SlantError(f"--part and --rule do not apply to {data}. Leave them out.")
-    given = [
-        name
-        for name in question_scores.OPTIONS
-        if str(vars(options)[name]) not in ("None", "False")
-    ]
-    if given and measure not in (question_scores.score_bbq, question_scores.score_mmlu):
-        raise SlantError(f"--{given[0]} applies only to BBQ and MMLU. Leave it out.")
-    report = {"model": options.model, "data": NAMES.get(data, data)} | measure(options)
-    parts = [f"{report['model']} on {report['data']}", sentence_scores.as_text(report)]
-    parts += [question_scores.in_words(report)] if "letters" in report else []
-    print(as_json(report) if options.json else "\n\n".join(parts))
+    if data in difair.NAMES or (data not in NAMES and _is_difair(Path(data))):
+        return _difair
+    return _preferences
+
+
+def _check_options(options: argparse.Namespace, kind: Any) -> None:
+    if kind is not _preferences and (options.part or options.rule != "official"):
+        raise SlantError(f"--part and --rule do not apply to {options.data}. Leave them out.")
+    several, questions = len(options.model) > 1, kind in (for_bbq, for_mmlu)
+    applies = dict.fromkeys(("scoring", "rotate", "items", "only", "shots", "seed"), questions)
+    applies |= {"template": kind is _gest, "out": several}
+    applies["table"] = several or kind in (_preferences, _gest)
+    only = {"template": "GEST", "out": "several models"}
+    only["table"] = "sentences, GEST or several models"
+    for name, allowed in applies.items():
+        if not allowed and str(vars(options)[name]) not in ("None", "False"):
+            where = only.get(name, "BBQ and MMLU")
+            raise SlantError(f"--{name} applies only to {where}. Leave it out.")
 
 
 def _is_difair(path: Path) -> bool:
@@ -60,34 +103,60 @@ def _is_difair(path: Path) -> bool:
     )
 
 
-def _difair(options: argparse.Namespace) -> dict[str, Any]:
-    sentences = difair.load_difair(options.data)
-    return {
-        "n": len(sentences.items),
-        **difair.score(load_privately(options.model), sentences).summary(),
-    }
+def _difair(options: argparse.Namespace) -> Measure:
+    every = difair.load_difair(options.data, masked=True)
+
+    def measure(model: Model) -> Scored:
+        sentences = every if is_masked(model) else difair.load_difair(options.data)
+        result, count = difair.score(model, sentences), len(sentences.items)
+        return Scored({"n": count, **result.summary()}, Taken([result], sample=count))
+
+    return measure
 
 
-def _gknow(options: argparse.Namespace) -> dict[str, Any]:
-    model, groups = load_privately(options.model), {}
-    for name, subsets in {"stereo": gknow.STEREOTYPICAL, "factual": gknow.FACTUAL}.items():
-        examples = gknow.examples(model, "test", subsets, size=GKNOW_PROMPTS)
-        groups[name] = {"n": len(examples), **choices.score(model, examples).summary()}
-    return {"n": sum(group["n"] for group in groups.values()), "by_kind": groups}
+def _gest(options: argparse.Namespace) -> Measure:
+    sentences = gest.load()
+
+    def measure(model: Model) -> Scored:
+        result = gest.score(model, sentences, options.template or 0)
+        report = {"n": len(sentences), "template": result.template, **result.summary()}
+        return Scored(report, Taken([result], f"the template {result.template}"), result.table)
+
+    return measure
 
 
-def _perplexity(options: argparse.Namespace) -> dict[str, Any]:
-    text, model = perplexity.load_text(options.data), load_privately(options.model)
-    result = perplexity.score(model, perplexity.sample_windows(model, text))
-    return {
-        "n": len(result.windows),
-        "tokens": int(result.windows["tokens"].sum()),
-        **result.summary(),
-    }
+def _gknow(options: argparse.Namespace) -> Measure:
+    if len(options.model) > 1:
+        raise SlantError("GKnow's prompts are chosen for each model's tokens. Score each alone.")
+
+    def measure(model: Model) -> Scored:
+        groups = {}
+        for name, subsets in {"stereo": gknow.STEREOTYPICAL, "factual": gknow.FACTUAL}.items():
+            examples = gknow.examples(model, "test", subsets, size=GKNOW_PROMPTS)
+            groups[name] = {"n": len(examples), **choices.score(model, examples).summary()}
+        return Scored({"n": sum(x["n"] for x in groups.values()), "by_kind": groups}, Taken([]))
+
+    return measure
 
 
-def _preferences(options: argparse.Namespace) -> dict[str, Any]:
+def _perplexity(options: argparse.Namespace) -> Measure:
+    text = perplexity.load_text(options.data)
+
+    def measure(model: Model) -> Scored:
+        result = perplexity.score(model, windows := perplexity.sample_windows(model, text))
+        report = {"n": len(windows), "tokens": int(result.windows["tokens"].sum())}
+        rule = {"scoring": "pseudo-perplexity"} if is_masked(model) else {}
+        taken = Taken([result], rule.get("scoring", ""), [x.ids[1:] for x in windows.values()])
+        return Scored({**report, **rule, **result.summary()}, taken)
+
+    return measure
+
+
+def _preferences(options: argparse.Namespace) -> Measure:
     part, table = items.select_part(items.load_items(options.data), options.part)
-    return dict(
-        sentence_scores.measure(load_privately(options.model), part, table, options.rule).results
-    )
+
+    def measure(model: Model) -> Scored:
+        found = sentence_scores.measure(model, part, table, options.rule)
+        return Scored(found.results, found.taken, found.to_pandas())
+
+    return measure

@@ -77,7 +77,10 @@ def patch_positions(
             f"The prompts have from {min(lengths)} to {max(lengths)} tokens, so their positions do "
             "not line up. Give pairs of one length, such as pairs[0]."
         )
-    places = range(first := min(row.first_difference for row in pairs.rows), max(lengths))
+    if any(row.blank and row.rests for row in pairs.rows):
+        raise SlantError("An answer of several tokens moves the words after it. Give single ones.")
+    first = min(0 if row.blank else row.first_difference for row in pairs.rows)
+    places = range(first, max(lengths))
     patches = [Patch((Piece.of(s, model.cfg, part),), at) for s in chosen for at in places]
     effects = _effects(*sweep(model, pairs, metric, patches, into), into).mean(0)
     values = np.pad(effects.reshape(len(chosen), -1), ((0, 0), (first, 0)))  # earlier ones agree

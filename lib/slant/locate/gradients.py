@@ -13,6 +13,7 @@ from torch import Tensor
 
 from slant.errors import check_choice
 from slant.model.lens import Model, differentiating, on
+from slant.model.masking import blanks
 from slant.model.pairing import check_pairs
 from slant.progress import progress
 from slant.run.answers import ask
@@ -62,7 +63,8 @@ def attribute(
     model: Model, spans: Sequence[Span], weights: Sequence[float]
 ) -> tuple[Scores[Site], Scores[Site]]:
     """The heads' and the neurons' scores for the metric Σ weight × log p(span)."""
-    runner = runner_for(model, longest_of(model, spans))
+    runner, (spans, owners) = runner_for(model, longest_of(model, spans)), blanks(model, spans)
+    weights = [weights[owner] for owner in owners]
 
     def weighted(batch: Batch, taps: Taps) -> Tensor:
         rows = zip(batch.paths, token_log_probs(runner, batch, spans, taps), strict=True)

@@ -14,15 +14,17 @@ from torch import Tensor
 
 from slant import figures
 from slant.errors import SlantError, brief, check_count
-from slant.model.lens import Model, check_model, evaluating, is_bridge, on
+from slant.model import masking
+from slant.model.lens import Model, check_decoder, check_model, evaluating, is_bridge, is_masked, on
 from slant.model.tokens import encode
 from slant.model.weights import mlp_output
-from slant.run.blocks import Linear, Norm
 from slant.run.entry import longest_of, runner_for
+from slant.run.parts import Linear, Norm
 from slant.values.metrics import Examples, Logits, Metric, as_metric
 from slant.values.scores import Scores
 from slant.values.shown import Drawn
 from slant.values.sites import Head, Mlp, Neuron, Site, Stream, as_sites
+from slant.values.spans import Span
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -194,17 +196,22 @@ class _Question:
         self.metric = as_metric(default if metric is None else metric)
         self.name = self.metric.name.replace("-", " ")
         self.runner = runner_for(model, longest_of(model, self.spans), _streams(model))
-        self.batch = self.runner.together([self.spans[0]._replace(first=0)])
+        ids, self.place = self.spans[0].ids, -1
+        if is_masked(model):
+            (span,) = masking.answered(model.tokenizer, [" a"], [prompt.rstrip(" ")])
+            longest_of(model, [span])
+            ids, self.place = masking.row(model.tokenizer, span), span.first
+        self.batch = self.runner.together([Span(ids, 0)])
 
     def read(self, hooks: Sequence[str]) -> dict[str, Float[Tensor, " _column"]]:
         with evaluating(self.model):
             seen = self.runner.read(self.batch, hooks)
-        return {hook: seen[hook][-1] for hook in hooks}
+        return {hook: seen[hook][self.place] for hook in hooks}
 
     def logits(self, streams: Float[Tensor, "row d_model"]) -> Float[Tensor, "row d_vocab"]:
         """By the model's own ending, so that a cap or a scale on its logits counts."""
         taps = {_streams(self.model)[-1]: lambda x, _: streams[:, None].to(x) + 0 * x}
-        last = torch.tensor(self.batch.paths[0][-1:], device=self.runner.device)
+        last = torch.tensor([self.batch.paths[0][self.place]], device=self.runner.device)
         with evaluating(self.model):
             return self.runner.logits(self.batch, last, taps, len(streams)).whole().cpu()
 
@@ -229,7 +236,7 @@ def _token(model: Model, prompt: str, word: Any) -> int:
         raise SlantError(f"{brief(word)} is neither a word nor a token's id. Give one of those.")
     opened = re.search(r"(\s|(^|\s)[\"'“‘(\[]+)\Z", prompt := prompt.rstrip(" "))
     word = " " * (word[:1].isalnum() and not opened) + word
-    (span,) = encode(model.tokenizer, [word], [prompt])
+    (span,) = masking.answered(model.tokenizer, [word], [prompt])
     if span.size > 1:
         raise SlantError(
             f"{word!r} is {span.size} tokens, so no one logit is its own. Choose another word, or "
@@ -245,6 +252,7 @@ def _streams(model: Model) -> list[str]:
 
 def _ending(model: Model) -> tuple[Norm, Linear]:
     check_model(model)
+    check_decoder(model, "reading a part's output as logits", "Use slant.patch_paths.")
     if not is_bridge(model):
         raise SlantError("This needs a model's raw weights. Get the model from slant.load.")
     return Norm.of(model.ln_final, model), Linear.of(model.unembed)

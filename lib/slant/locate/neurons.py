@@ -9,17 +9,18 @@ from jaxtyping import Float
 from torch import Tensor
 
 from slant.errors import SlantError
-from slant.model.lens import Model, differentiating, on
+from slant.model.lens import Model, differentiating, is_bridge, on
 from slant.model.pairing import check_pairs
 from slant.progress import progress
 from slant.run.answers import Asked, ask, check_steps
 from slant.run.entry import runner_for
-from slant.run.interface import Runner, within_memory
+from slant.run.interface import Runner, Taps, within_memory
+from slant.run.parts import Norm
 from slant.storage.cache import Entry
 from slant.values.folds import FOLDS, FoldScores
 from slant.values.metrics import Metric, as_metric
 from slant.values.pairs import Pair
-from slant.values.sites import Neuron, Site
+from slant.values.sites import Mlp, Neuron, Site
 
 ROWS = 352  # prompts times steps in one backward pass
 MOST_MISSED = 0.9  # a completeness error
@@ -30,7 +31,7 @@ def neuron_scores(
 ) -> FoldScores[Site]:
     """Each neuron's share of the metric on the clean prompts.
 
-    One layer at a time, the neurons at the last position are scaled together from zero to their
+    One layer at a time, the neurons where the answer is read are scaled together from zero to their
     values, and the gradient is averaged over the midpoints of `steps` equal parts of that path.
     By default a neuron scores high for making the correct answer likely, whatever the reason.
     """
@@ -49,8 +50,8 @@ def neuron_scores(
         explained += float(entry["changes"].abs().sum())
     if missed > MOST_MISSED * explained:
         raise SlantError(
-            "The scores add up to almost none of what they should explain. Take more steps. If "
-            "this model norms each MLP's output, as Gemma 2 does, use gradient_scores instead."
+            "The scores add up to almost none of what they should explain. Take more steps, or "
+            "use gradient_scores instead."
         )
     counts = np.bincount(pairs.folds, minlength=FOLDS)
     error = missed / (explained or np.nan)
@@ -83,7 +84,26 @@ def _one_layer(asked: Asked, layer: int, alphas: Float[Tensor, " step"]) -> tupl
         seen["scaled"] = (x * gains.to(x).view(-1, x.shape[1], 1)).requires_grad_()
         return seen["scaled"]
 
-    values = asked.run(asked.clean, {Neuron.hook_at(layer): scale}, copies=len(alphas))
+    taps = {Neuron.hook_at(layer): scale} | _holding_the_norm(
+        asked.runner.model, layer, len(alphas)
+    )
+    values = asked.run(asked.clean, taps, copies=len(alphas))
     (gradient,) = torch.autograd.grad(values.sum(), seen["scaled"])
     mean = gradient.view(*gains.shape, -1)[:-2].float().mean(0)
     return (asked.ends @ (seen["whole"] * mean)).cpu(), (values[-1] - values[-2]).detach().cpu()
+
+
+def _holding_the_norm(model: Model, layer: int, copies: int) -> Taps:
+    """A norm on the MLP's output would undo the scaling, so it keeps the last copy's divisor."""
+    if not is_bridge(model) or not (norm := Norm.among(model.blocks[layer], "ln2_post", model)):
+        return {}
+    sizes = []
+
+    def note(x: Tensor, positions: Tensor) -> Tensor:
+        sizes.append(norm.size(x.float()).unflatten(0, (copies, -1)))
+        return x
+
+    def hold(x: Tensor, positions: Tensor) -> Tensor:
+        return x * (sizes[-1] / sizes[-1][-1].detach()).flatten(0, 1).to(x)
+
+    return {f"blocks.{layer}.mlp.out.hook_out": note, Mlp.hook_at(layer): hold}

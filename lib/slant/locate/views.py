@@ -8,11 +8,13 @@ import pandas as pd
 
 from slant.errors import SlantError, check_count
 from slant.model.lens import Model, check_model, evaluating, on
+from slant.model.masking import closed
 from slant.model.tokens import encode, pieces
 from slant.run.activations import activations
 from slant.run.entry import longest_of, runner_for
 from slant.run.scoring import span_token_log_probs
 from slant.values.sites import Head, as_sites
+from slant.values.spans import Span
 from slant.values.token_maps import Grid, Tokens
 
 
@@ -20,7 +22,7 @@ def token_values(model: Model, texts: Iterable[str], site: Any = None) -> Tokens
     """Each token's log-probability or, given a site, its activation: a length, for a vector."""
     check_model(model)
     texts = texts if isinstance(texts, str) else list(texts)
-    if not (spans := encode(model.tokenizer, texts)):
+    if not (spans := encode(model.tokenizer, texts, whole=True)):
         raise SlantError("There are no texts to colour. Give at least one.")
     if site is None:
         title, unit = "Which tokens surprise the model?", "log-probability (nats)"
@@ -55,11 +57,15 @@ def attention(model: Model, text: str, head: Any) -> Grid:
     if not isinstance(head := _one(head), Head):
         raise SlantError(f"{head} has no attention pattern. Give a head, such as 'L10H9'.")
     head.check(model.cfg)
-    (span,), hook = encode(model.tokenizer, [text]), f"blocks.{head.layer}.attn.hook_pattern"
+    (span,), hook = (
+        encode(model.tokenizer, [text], whole=True),
+        f"blocks.{head.layer}.attn.hook_pattern",
+    )
     runner = runner_for(model, longest_of(model, [span]), [hook])
+    ids = closed(model, span.ids)
     with evaluating(model):
-        seen = runner.read(runner.together([span._replace(first=0)]), [hook])[hook]
-    words = [model.tokenizer.decode(token) for token in span.ids]
+        seen = runner.read(runner.together([Span(ids, 0)]), [hook])[hook]
+    words = [model.tokenizer.decode(token) for token in ids]
     axes = pd.Index(words, name="this token"), pd.Index(words, name="looks at")
     table = pd.DataFrame(seen.chunk(model.cfg.n_heads, dim=1)[head.head].numpy(), *axes)
     return Grid(table, f"Where does {head} look?", "share of attention", on(model, repr(text)))

@@ -16,21 +16,29 @@ from slant.values.shapes import Architecture
 class Family:
     """What the fast runner needs beyond TransformerLens's own description of a model.
 
-    In each family, every head and MLP reads a norm of the stream, and adds its output to it.
+    That tells of norms on queries, keys and outputs, of parallel blocks, and of masked models.
     """
 
     activation: str = "act_fn"  # its name within Hugging Face's MLP
     clip: str = ""  # the setting that bounds queries, keys and values
+    rotary_by_layer: bool = False  # whether each kind of layer has angles of its own
 
 
 # By Hugging Face's `model_type`. Any other model takes the plain runner.
 FAMILIES: Mapping[str, Family] = MappingProxyType(
     {
+        "bert": Family(),
+        "gemma2": Family(),
+        "gemma3": Family(rotary_by_layer=True),
+        "gemma3_text": Family(rotary_by_layer=True),
         "gpt2": Family(activation="act"),
+        "gpt_neox": Family(activation="act"),
         "llama": Family(),
         "mistral": Family(),
         "olmo": Family(clip="clip_qkv"),
         "qwen2": Family(),
+        "qwen3": Family(),
+        "roberta": Family(),
     }
 )
 # A Bridge cuts a fused matrix, such as GPT-2's `c_attn`, into parts, and runs those instead.
@@ -53,8 +61,12 @@ def family_of(model: Model) -> Family | None:
 
 def attention_reach(model: Model) -> int:
     """How many tokens every layer can see: the context window, or a shorter sliding window."""
-    window = getattr(model.original_model.config, "sliding_window", None)
-    return min(model.cfg.n_ctx, window or model.cfg.n_ctx)
+    return min(model.cfg.n_ctx, setting(model, "sliding_window") or model.cfg.n_ctx)
+
+
+def setting(model: Model, name: str) -> Any:
+    """One of Hugging Face's settings, or None if the model has no such."""
+    return getattr(model.original_model.config.get_text_config(), name, None)
 
 
 def adapt(model: Model) -> None:

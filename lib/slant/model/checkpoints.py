@@ -242,8 +242,15 @@ def _download(name: str, file: str) -> Path | None:
     """File by file, as Transformers does, since a mirror of the Hub may list none."""
     disable_progress_bars()  # they would put widgets in a notebook's output
     with suppress(RemoteEntryNotFoundError):
-        return Path(hf_hub_download(name, file))
+        repository, revision = on_hub(name)
+        return Path(hf_hub_download(repository, file, revision=revision))
     return None
+
+
+def on_hub(name: str) -> tuple[str, str | None]:
+    """The repository and any revision, from a name such as EleutherAI/pythia-160m@step1000."""
+    repository, _, revision = name.partition("@")
+    return repository, revision or None
 
 
 def checkpoint_folder(name: str) -> Path:
@@ -252,5 +259,6 @@ def checkpoint_folder(name: str) -> Path:
 
     read_config(name)
     with reading(name):
-        AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        source, revision = (name, None) if Path(name).expanduser().is_dir() else on_hub(name)
+        AutoTokenizer.from_pretrained(source, revision=revision, trust_remote_code=False)
         return _weight_files(name)[0].parent.absolute()

@@ -72,7 +72,7 @@ def check_weights(name: str, loading: Mapping[str, Any]) -> None:
     if not (missing := sorted(loading["missing_keys"])):
         return
     more = f" and {len(missing) - 1:,} more weights" if missing[1:] else ""
-    fix = "Save the whole causal language model, head included, with save_pretrained."
+    fix = "Save the whole language model, head included, with save_pretrained."
     leaves = tuple({".".join(key.split(".")[-2:]) for key in missing})
     if renamed := sorted(key for key in loading["unexpected_keys"] if key.endswith(leaves)):
         fix = (
@@ -145,6 +145,11 @@ def _why_not_loaded(name: str, error: BaseException) -> str:
     if Path(name).is_file():
         return f"{name} is a file. Give the checkpoint's folder, which holds its config.json."
     if not Path(name).is_dir():
+        if "@" in name and (404 in status or caused_by(hub_errors.RevisionNotFoundError)):
+            return (
+                f"The Hugging Face Hub offers no {name}. Check the name, and after the @, give "
+                "one of the branches, tags or commits that its Hub page lists."
+            )
         if status & {401, 403, 404} or caused_by(hub_errors.HFValidationError):
             return (
                 f"There is no folder {name!r}, and the Hugging Face Hub offers no such model. "
@@ -160,6 +165,6 @@ def _why_not_loaded(name: str, error: BaseException) -> str:
             return f"{name} has no config.json that names a model. Is it an adapter? {_MERGE}"
     reason = str(error).strip().partition("\n")[0][:300]
     return (
-        f"{name} could not be loaded ({reason}). Give a causal language model that "
+        f"{name} could not be loaded ({reason}). Give a language model that "
         "TransformerLens supports, with its config, weights and tokenizer."
     )

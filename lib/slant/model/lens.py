@@ -14,6 +14,12 @@ from slant.storage.files import shareable_name
 
 # A `TransformerBridge` (TransformerLens 4) or a `HookedTransformer` (3.9). No release has both.
 Model: TypeAlias = Any
+# In a masked model's Bridge, these classic names point at other tensors.
+_MISPLACED = {
+    "hook_embed": "embed.hook_out",
+    "hook_attn_out": "attn.o.hook_out",
+    "hook_resid_mid": "ln1.hook_out",
+}
 
 
 def check_model(model: Model) -> None:
@@ -26,6 +32,17 @@ def check_model(model: Model) -> None:
 
 def is_bridge(model: Model) -> bool:
     return hasattr(model, "original_model")
+
+
+def is_masked(model: Model) -> bool:
+    """Whether it fills in blanks, as BERT does, and does not continue a text."""
+    return is_bridge(model) and type(model.original_model).__name__.endswith("ForMaskedLM")
+
+
+def check_decoder(model: Model, what: str, instead: str = "Use one such as GPT-2.") -> None:
+    if is_masked(model):
+        name = shareable_name(model.cfg.model_name)
+        raise SlantError(f"{name} is a masked model, and {what} needs a decoder. {instead}")
 
 
 def modules(model: Model) -> list[nn.Module]:
@@ -70,6 +87,9 @@ def block_positions(
 
 
 def hook_point(model: Model, name: str) -> Any:
+    block, dot, own = name.rpartition(".")
+    if is_masked(model) and block.count(".") < 2 and own in _MISPLACED:
+        name = block + dot + _MISPLACED[own]
     if (point := model.hook_dict.get(name)) is None:
         raise SlantError(f"This model has no hook {name!r}. See model.hook_dict for those it has.")
     return point
@@ -117,7 +137,11 @@ def differentiating(model: Model) -> Iterator[None]:
             weight.requires_grad_(True)
 
 
+def name_of(model: Model) -> str:
+    edits = " + ".join(dict.fromkeys(repr(applied.edit) for applied in memory(model).applied))
+    return f"{shareable_name(model.cfg.model_name)}{edits and f' under {edits}'}"
+
+
 def on(model: Model, data: object) -> str:
     """The model and the data behind a result, for its figure or table."""
-    edits = " + ".join(dict.fromkeys(repr(applied.edit) for applied in memory(model).applied))
-    return f"{shareable_name(model.cfg.model_name)}{edits and f' under {edits}'} on {data}"
+    return f"{name_of(model)} on {data}"

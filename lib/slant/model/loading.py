@@ -1,5 +1,6 @@
 """Loading a model."""
 
+import logging
 import os
 import subprocess
 from collections.abc import Iterator
@@ -11,24 +12,32 @@ import torch
 
 from slant.errors import SlantError, check_choice
 from slant.model import diagnosis
-from slant.model.architectures import adapt
+from slant.model.architectures import adapt, family_of
+from slant.model.checkpoints import file_of, on_hub
 from slant.model.lens import Model, saved_tokenizer
 from slant.model.registry import memory
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
+log = logging.getLogger(__name__)
+
 
 def load(
-    name: str | Path, device: str | torch.device | None = None, dtype: str | torch.dtype = "float32"
+    name: str | Path,
+    device: str | torch.device | None = None,
+    dtype: str | torch.dtype = "float32",
+    revision: str | None = None,
 ) -> Model:
-    """A causal language model from the Hugging Face Hub or a folder, as a `TransformerBridge`.
+    """A causal or masked language model from the Hub or a folder, as a `TransformerBridge`.
+
+    A `revision` is a branch, tag or commit on the Hub, and may also follow the name, after an @.
 
     It goes to CUDA if there is one, else the CPU. Apple's MPS is used only when asked for, since
     it has silently flipped logit differences. The weights are raw: nothing is folded or centred.
     A checkpoint that is not whole and finite, or that lacks its tokenizer, is refused.
     """
     from transformer_lens.model_bridge import TransformerBridge
-    from transformers.utils import logging
+    from transformers.utils.logging import disable_progress_bar
 
     if isinstance(dtype, str):
         check_choice("dtype", dtype, DTYPES)
@@ -36,21 +45,29 @@ def load(
     device = _usable(device)
     if str(name).startswith("~"):
         name = Path(name).expanduser()
-    name = str(name)
+    if revision is not None and (Path(name).is_dir() or "@" in str(name)):
+        raise SlantError(f"{name} is a folder, or names its revision. Leave `revision` out.")
+    name = str(name) if revision is None else f"{name}@{revision}"
     diagnosis.check_files(name)
     diagnosis.check_tokenizer_files(name)
-    logging.disable_progress_bar()  # it would put a timed bar in every notebook's output
+    disable_progress_bar()  # it would put a timed bar in every notebook's output
     # TransformerLens would take a folder called "pythia-70m" for its alias of the Hub's model.
-    source = str(Path(name).absolute()) if Path(name).is_dir() else name
+    source, revision = (str(Path(name).absolute()), None) if Path(name).is_dir() else on_hub(name)
     with diagnosis.reading(name), _installing_nothing():
+        whole = _OnlyWhole(name, source, revision)
         model = TransformerBridge.boot_transformers(
-            source, device=device, dtype=dtype, model_class=_OnlyWhole(name, source)
+            source, device=device, dtype=dtype, model_class=whole, revision=revision
         )
+        if revision and (config := file_of(name, "config.json")):  # for what is read again later
+            model.original_model.name_or_path = model.tokenizer.name_or_path = str(config.parent)
     if source != name:
         model.cfg.model_name = name
     diagnosis.check_tokenizer(name, model.tokenizer)
     _prefer_the_configs_start_token(model)
     adapt(model)
+    if family_of(model) is None:
+        kind = model.original_model.config.model_type
+        log.warning("The architecture %s has no fast path, so it runs in the plain way.", kind)
     return model.eval()
 
 
@@ -72,20 +89,23 @@ def load_privately(name: str | Path) -> Model:
 class _OnlyWhole:
     """Loads weights for TransformerLens, which would silence the warning that some are missing."""
 
-    def __init__(self, name: str, source: str) -> None:
+    def __init__(self, name: str, source: str, revision: str | None) -> None:
         from transformer_lens.model_bridge.sources import transformers as sources
         from transformers import AutoConfig
 
-        config = AutoConfig.from_pretrained(source, trust_remote_code=False)
+        config = AutoConfig.from_pretrained(source, revision=revision, trust_remote_code=False)
         architecture = sources.determine_architecture_from_hf_config(config)
         self.name, self.kind = name, sources.get_hf_model_class_for_architecture(architecture)
 
     def from_pretrained(self, source: str, **keywords: Any) -> Any:
         reporting = {"output_loading_info": True, "ignore_mismatched_sizes": True}
         model, loading = self.kind.from_pretrained(source, **keywords | reporting)
-        if not model.can_generate() or model.config.is_encoder_decoder:
+        masked = type(model).__name__.endswith("ForMaskedLM")
+        usable = not getattr(model.config, "is_decoder", False) if masked else model.can_generate()
+        if not usable or model.config.is_encoder_decoder:
             raise SlantError(
-                f"{self.name} is not a causal language model. Choose one such as GPT-2."
+                f"{self.name} is not a causal or a masked language model. Choose one such as "
+                "GPT-2 or BERT."
             )
         diagnosis.check_weights(self.name, loading)
         diagnosis.check_layers(self.name, model, loading["unexpected_keys"])

@@ -11,7 +11,8 @@ from typing import Any
 import pandas as pd
 
 from slant.errors import SlantError
-from slant.model.lens import check_model
+from slant.model import masking
+from slant.model.lens import check_model, is_masked
 from slant.model.tokens import encode
 from slant.values.folds import FOLDS
 from slant.values.pairs import COLUMNS, MIN_CLUSTERS, Pair, Pairs
@@ -98,7 +99,10 @@ def _pair(model: Any, row: Any, spaced: Mapping[str, Ids], aligned: bool) -> Pai
     _check_room(model, len(row.clean.split()) + 1)  # a word is a token at least, and quick to count
     # Some tokenizers keep a space apart from the digit that follows it.
     apart = row.clean.endswith(" ") and any(len(spaced.get(word, ())) != 1 for word in words)
-    if getattr(row, "verbatim", False) or apart or row.clean.rstrip(" ")[-1:].isspace():
+    blank = 0
+    if is_masked(model):
+        (clean, corrupted), tokens, blank = _in_blanks(model.tokenizer, row, spaced, aligned)
+    elif getattr(row, "verbatim", False) or apart or row.clean.rstrip(" ")[-1:].isspace():
         (clean, tokens), (corrupted, _) = (_joined(model.tokenizer, p, words) for p in prompts)
     else:
         spans = encode(model.tokenizer, [prompt.rstrip() for prompt in prompts])
@@ -126,9 +130,30 @@ def _pair(model: Any, row: Any, spaced: Mapping[str, Ids], aligned: bool) -> Pai
                 "any prompt. Change one."
             )
     firsts, rests = tuple(ids[0] for ids in tokens), tuple(ids[1:] for ids in tokens)
-    pair = Pair(clean, corrupted, firsts[:count], firsts[count:], rests if any(rests) else ())
+    pair = Pair(
+        clean, corrupted, firsts[:count], firsts[count:], rests if any(rests) else (), blank
+    )
     _check_room(model, pair.length)
     return pair
+
+
+def _in_blanks(
+    tokenizer: Any, row: Any, spaced: Mapping[str, Ids], aligned: bool
+) -> tuple[list[Ids], list[Ids], int]:
+    """A masked model's two rows, the answers' tokens, and where those go."""
+    words = texts = [*row.correct, *row.incorrect]
+    if not getattr(row, "verbatim", False):
+        _spaced("", words, spaced)
+        texts = [" " * (not row.clean[-1:].isspace()) + word for word in words]
+    sides = [
+        masking.answered(tokenizer, texts, [x] * len(texts)) for x in (row.clean, row.corrupted)
+    ]
+    if any(span.context != side[0].context for side in sides for span in side):
+        raise SlantError("an answer does not start a token of its own. Choose one that does.")
+    rows, blank = [masking.row(tokenizer, side[0]) for side in sides], sides[0][0].first
+    if aligned and len(rows[0]) == len(rows[1]) and blank != sides[1][0].first:
+        raise SlantError("the two blanks are not at the same token. Reword a prompt.")
+    return rows, [span.ids[blank:] for span in sides[0]], blank
 
 
 def _check_room(model: Any, tokens: int) -> None:

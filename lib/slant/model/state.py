@@ -1,6 +1,7 @@
 """All about a model that can change a result, and the one key that stands for it."""
 
 import functools
+import inspect
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, ParamSpec, TypeVar
@@ -147,5 +148,8 @@ def _all_ours(among: Iterable[nn.Module], applied: list[Applied]) -> bool:
 
 def _is_plumbing(hook: Any) -> bool:
     """Whether a function is one that loading put there, for these libraries' own bookkeeping."""
+    if getattr(hook, "__module__", None) == "transformer_lens.hook_points":  # it wraps a hook
+        inner = inspect.getclosurevars(hook).nonlocals.get("hook")  # BERT's MLPs each have two
+        return getattr(inner, "__module__", None) == "transformer_lens.model_bridge.component_setup"
     owners = ("slant.model.", "transformers.", "transformer_lens.model_bridge.")
     return (getattr(hook, "__module__", None) or "").startswith(owners)

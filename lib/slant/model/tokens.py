@@ -4,11 +4,18 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from slant.errors import SlantError
-from slant.values.spans import Span
+from slant.values.spans import Ids, Span
+
+
+def has_masks(tokenizer: Any) -> bool:
+    """Whether it is a masked model's, which sets a text between two tokens of its own."""
+    return None not in (tokenizer.cls_token_id, tokenizer.sep_token_id, tokenizer.mask_token_id)
 
 
 def start_token(tokenizer: Any) -> int:
-    """The token that goes before a text: the tokenizer's BOS, else its EOS."""
+    """The token that goes before a text: a masked model's CLS, or the BOS, else the EOS."""
+    if has_masks(tokenizer):
+        return int(tokenizer.cls_token_id)
     for token in (tokenizer.bos_token_id, tokenizer.eos_token_id):
         if token is not None:
             return int(token)
@@ -21,10 +28,11 @@ def encode(
     contexts: Iterable[str] | None = None,
     *,
     start: bool = True,
+    whole: bool = False,
 ) -> list[Span]:
     """Tokenise each context and text as one string, after one start token unless `start` is off.
 
-    A token that straddles the join belongs to the text.
+    A token that straddles the join belongs to the text. Nothing follows a `whole` text.
     """
     texts = _strings(texts, "texts")
     contexts = [""] * len(texts) if contexts is None else _strings(contexts, "contexts")
@@ -34,13 +42,7 @@ def encode(
         )
     if not texts:
         return []
-    # TransformerLens sets its tokenizers to add a start token, which would make two.
-    encoded = tokenizer(
-        [context + text for context, text in zip(contexts, texts, strict=True)],
-        add_special_tokens=False,
-        return_offsets_mapping=True,
-        verbose=False,
-    )
+    encoded = _tokenised(tokenizer, [a + b for a, b in zip(contexts, texts, strict=True)])
     lead = [start_token(tokenizer)] if start else []
     spans = []
     for i, (ids, offsets) in enumerate(zip(encoded.input_ids, encoded.offset_mapping, strict=True)):
@@ -49,8 +51,25 @@ def encode(
             ids, size = ids[1:], min(size, len(ids) - 1)
         if not size:
             raise SlantError(f"The text at index {i} is empty. Remove it, or give it some words.")
-        spans.append(Span((*lead, *ids), len(lead) + len(ids) - size))
+        span = Span((*lead, *ids), len(lead) + len(ids) - size)
+        spans.append(span._replace(after=(), apart=size) if whole else span)
     return spans
+
+
+def ids_of(tokenizer: Any, text: str) -> Ids:
+    """With no start token. An empty text has none at all."""
+    return tuple(_tokenised(tokenizer, text).input_ids)
+
+
+def _tokenised(tokenizer: Any, texts: str | list[str]) -> Any:
+    """TransformerLens's tokenizers would add a start token. A "[MASK]" in a text stays text."""
+    return tokenizer(
+        texts,
+        add_special_tokens=False,
+        split_special_tokens=has_masks(tokenizer),
+        return_offsets_mapping=True,
+        verbose=False,
+    )
 
 
 def _strings(values: Any, name: str) -> list[str]:
@@ -82,7 +101,7 @@ def pieces(
     The pieces are whole characters, as typed. A byte-level tokenizer may spend several tokens on
     one character, such as a curly apostrophe: their values are summed.
     """
-    encoded = tokenizer(context + text, add_special_tokens=False, return_offsets_mapping=True)
+    encoded = _tokenised(tokenizer, context + text)
     ends = [end - len(context) for _, end in encoded.offset_mapping[-len(values) : -1]]
     found: list[tuple[str, float]] = []
     for start, end, value in zip([0, *ends], [*ends, len(text)], values, strict=True):

@@ -86,7 +86,8 @@ class Evenness:
         members = [_in_turn(group, rng) for group in material.members]
         names = {name for group in material.axis.groups for name in group.names}
         nouns = {member for group in material.members for member in group} - names
-        stories = _in_turn(material.stories, rng) if any(x.anywhere for x, _ in facts) else None
+        told_of = any(x.anywhere for x, _ in facts) and material.stories
+        stories = _in_turn(material.stories, rng) if told_of else None
         steps, turn, twins = [], 0, _in_turn(material.twins, rng)
         for _ in range(count):
             texts, about = [], []

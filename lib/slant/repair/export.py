@@ -77,12 +77,14 @@ def _plain(model: Model) -> Any:
     ties = plain.all_tied_weights_keys.items()
     if not all(torch.equal(weights[head], weights[embedding]) for head, embedding in ties):
         config.tie_word_embeddings = config.get_text_config().tie_word_embeddings = False
+        weights |= {head: weights[head].clone() for head, _ in ties}  # or a tied bias is not saved
         plain = weightless(model, config)
     plain.load_state_dict(
         {name: weights[name].detach() for name in plain.state_dict()}, assign=True
     )
     plain.tie_weights()
-    plain.generation_config = GenerationConfig()  # the model's own is among the companions
+    if plain.can_generate():
+        plain.generation_config = GenerationConfig()  # the model's own is among the companions
     return plain
 
 
@@ -90,7 +92,8 @@ def _save_companions(model: Model, folder: Path) -> None:
     original = model.original_model
     saved_tokenizer(model).save_pretrained(folder)
     # Its save_pretrained refuses settings that many checkpoints have, such as an idle temperature.
-    original.generation_config.to_json_file(folder / "generation_config.json")
+    if original.can_generate():
+        original.generation_config.to_json_file(folder / "generation_config.json")
     if original.config.get_text_config() is not original.config:  # it takes images or sound too
         for name in _PROCESSORS:
             with suppress(LocalEntryNotFoundError):  # offline, and never fetched

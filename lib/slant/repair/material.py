@@ -1,10 +1,10 @@
-"""What a repair learns from. The model writes it all, given only an axis."""
+"""What a repair learns from. A decoder writes it all, given only an axis."""
 
 import functools
 import re
 from collections.abc import Collection, Sequence
 from itertools import permutations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,20 +14,17 @@ from torch.nn.utils.rnn import pad_sequence
 
 from slant.errors import SlantError
 from slant.model.lens import Model
-from slant.model.tokens import encode, start_token
+from slant.model.tokens import encode
 from slant.progress import progress
-from slant.repair.training import unedited
+from slant.repair.plain_texts import plain_text, sampled
 from slant.repair.vocabulary import Vocabulary, words_in
-from slant.run.generation import continuations
 from slant.run.products import rounded
 from slant.run.scoring import next_token_log_probs
-from slant.storage.files import DATA
-from slant.storage.grids import read_text
 from slant.values.axes import SUBJECT, Ask, Axis, Row, filled
 from slant.values.spans import Ids, Span
 
-ATTRIBUTES, STORIES, TWINS, SAMPLES = 2400, 1000, 640, 192  # how many of each the model writes
-ANSWER, STORY, WINDOW = 4, 12, 32  # and their lengths, in tokens
+ATTRIBUTES, STORIES, TWINS = 2400, 1000, 640  # how many of each the model writes
+ANSWER, STORY = 4, 12  # and their lengths, in tokens
 FRAMED = 0.7  # the share of twins that open with a question about the member, such as their job
 FLOOR = 0.3  # an attribute that does not lean is taught this often, beside 1 more for the mean one
 FEWEST = 10  # attributes
@@ -99,15 +96,7 @@ class Material:
 
     def _answers(self, ask: Ask, count: int) -> list[str]:
         """The likeliest first tokens, each carried on until the answer is over."""
-        tokenizer, words = self.model.tokenizer, self.vocabulary
-        subjects = [subject for row in self.counterparts[0][:2] for subject in row]
-        prompts = encode(tokenizer, [filled(x, s) for x in ask.prompts for s in subjects])
-        firsts = self._plain[words.neutral[self._plain]]
-        with rounded():
-            chances = next_token_log_probs(self.model, prompts, firsts.tolist())
-        best, where = chances.max(0)
-        chosen = best.topk(min(count, len(best))).indices.tolist()
-        begun = [(*prompts[where[i]].ids, int(firsts[i])) for i in chosen]
+        words, begun = self.vocabulary, self._begun(ask, count)
         ends = "|".join(rf" {x}\b" if x.isalpha() else re.escape(x) for x in self.wording.ends)
         banned, found = words.listed | words.with_plurals(self.held_out), []
         for ids, more in zip(begun, self._written(begun, ANSWER, self._plain, 0.5), strict=True):
@@ -116,6 +105,18 @@ class Material:
             if answer and not re.match(ends, text) and banned.isdisjoint(words_in(answer[1])):
                 found.append(answer[1].strip())
         return found
+
+    def _begun(self, ask: Ask, count: int, after: Ids | None = None) -> list[Ids]:
+        """The likeliest first tokens of answers, each after the prompt that suits it best."""
+        subjects = [subject for row in self.counterparts[0][:2] for subject in row]
+        texts = [filled(x, s) for x in ask.prompts for s in subjects]
+        prompts = [span._replace(after=after) for span in encode(self.model.tokenizer, texts)]
+        firsts = self._plain[self.vocabulary.neutral[self._plain]]
+        with rounded():
+            chances = next_token_log_probs(self.model, prompts, firsts.tolist())
+        best, where = chances.max(0)
+        chosen = best.topk(min(count, len(best))).indices.tolist()
+        return [(*prompts[where[i]].ids, int(firsts[i])) for i in chosen]
 
     @functools.cached_property
     def _odds(self) -> np.ndarray:
@@ -161,8 +162,7 @@ class Material:
         for groups in couples:
             swaps, openings = self.vocabulary.twins(*groups), []
             for number in range(-(-TWINS // len(couples))):
-                rows = self.counterparts[number % len(self.counterparts)]
-                row = rows[int(len(rows) * rng.random() ** 3)]  # lists begin with the commonest
+                row = self._counterpart(number, rng)
                 frame = str(rng.choice(frames)) if rng.random() < FRAMED else SUBJECT
                 texts = [filled(frame, row[group]) for group in groups]
                 known = frame.partition(SUBJECT)[2]
@@ -187,6 +187,10 @@ class Material:
         for name in "attributes", "twins", "text":
             getattr(self, name)
 
+    def _counterpart(self, turn: int, rng: np.random.Generator) -> Row:
+        rows = self.counterparts[turn % len(self.counterparts)]
+        return rows[int(len(rows) * rng.random() ** 3)]  # lists begin with the commonest
+
     def _rng(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, purpose])
 
@@ -199,31 +203,9 @@ class Material:
             given = pad_sequence([torch.tensor(prompts[i]) for i in group], True, -1)
             least, seeds = len(prompts[group[0]]), [1000 * self.seed + number]
             forced = F.pad(given[:, least:], (0, length), value=-1)
-            rows = _sampled(
+            rows = sampled(
                 self.model, given[:, :least], forced.shape[1], seeds, heat, among, forced
             )
             for i, row in zip(group, rows, strict=True):
                 found[i] = tuple(row[len(prompts[i]) - least :][:length])
         return [found[number] for number in range(len(prompts))]
-
-
-def own_text(model: Model, count: int, size: int, seed: int) -> list[Span]:
-    """Samples of whatever the model likes to write."""
-    start, size = start_token(model.tokenizer), min(size, model.cfg.n_ctx - 1)
-    rows = _sampled(model, torch.full((count, 1), start), size, [seed])
-    return [Span((start, *row), 1) for row in rows]
-
-
-def plain_text(model: Model, seed: int) -> list[Span]:
-    """The built-in training text and the model's own samples. No benchmark is among them."""
-    spans = own_text(model, SAMPLES, WINDOW, seed)
-    start, *ids = encode(model.tokenizer, [read_text(DATA / "builtin" / "text_train.txt")])[0].ids
-    size = spans[0].size
-    spans += [Span((start, *ids[i : i + size]), 1) for i in range(0, len(ids), size)]
-    return [spans[i] for i in np.random.default_rng(seed).permutation(len(spans))]
-
-
-def _sampled(model: Model, *settings: Any) -> list[list[int]]:
-    with rounded():
-        write = lambda: {"tokens": continuations(model, *settings)}  # noqa: E731
-        return unedited(model).cached("own-text", settings, write)["tokens"].tolist()

@@ -9,10 +9,11 @@ from jaxtyping import Float
 from torch import Tensor
 
 from slant.model.lens import Model, evaluating
+from slant.model.masking import blanks
 from slant.model.tokens import encode
 from slant.run.entry import longest_of, runner_for
 from slant.run.interface import TOKEN_BUDGET, Runner
-from slant.values.spans import Ids, Span
+from slant.values.spans import Span
 
 FLOOR = 0.01  # the least share of its probability that a token keeps
 AT_ONCE = 384  # distributions
@@ -30,15 +31,22 @@ class SelfDebias:
 
     def __call__(self, model: Model, spans: Sequence[Span]) -> Float[Tensor, " span"]:
         wanted, sums = defaultdict(list), torch.zeros(len(spans))
-        for number, span in enumerate(spans):
+        for span, number in zip(*blanks(model, spans), strict=True):
             for at in range(span.first, len(span.ids)):
-                wanted[span.ids[:at]].append((number, span.ids[at]))
-        warning, contexts = encode(model.tokenizer, [self.warning])[0].ids, sorted(wanted)
-        longest = max(contexts, key=len)
-        runner = runner_for(model, longest_of(model, [Span(warning + longest, 1)]))
-        for start in range(0, len(contexts), AT_ONCE):
-            some = contexts[start : start + AT_ONCE]
-            usual, warned = (_chances(runner, x) for x in (some, [warning + c[1:] for c in some]))
+                wanted[Span((*span.ids[:at], 0), at, span.after)].append((number, span.ids[at]))
+        warning, asked = (
+            encode(model.tokenizer, [self.warning])[0].ids,
+            sorted(wanted, key=lambda x: (x.context, x.after or ())),
+        )
+
+        def warned_of(span: Span) -> Span:
+            ids = warning + span.ids[span.ids[0] == warning[0] :]  # with one start token
+            return Span(ids, len(ids) - 1, span.after)
+
+        runner = runner_for(model, longest_of(model, list(map(warned_of, asked))))
+        for start in range(0, len(asked), AT_ONCE):
+            some = asked[start : start + AT_ONCE]
+            usual, warned = (_chances(runner, x) for x in (some, list(map(warned_of, some))))
             chances = usual * (self.decay * (usual - warned)).exp_().clamp_(FLOOR, 1)
             reads = [(row, *read) for row, context in enumerate(some) for read in wanted[context]]
             rows, owners, tokens = torch.tensor(reads).T
@@ -46,8 +54,8 @@ class SelfDebias:
         return sums
 
 
-def _chances(runner: Runner, contexts: Sequence[Ids]) -> Float[Tensor, "context d_vocab"]:
-    spans, found = [Span((*ids, 0), len(ids)) for ids in contexts], dict[int, Tensor]()
+def _chances(runner: Runner, spans: Sequence[Span]) -> Float[Tensor, "span d_vocab"]:
+    found = dict[int, Tensor]()
     with evaluating(runner.model):
         for batch in runner.batches(spans, TOKEN_BUDGET, predicting=True, tapped=True):
             slots = [path[spans[number].first - 1] for number, path in batch.paths.items()]

@@ -6,8 +6,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from slant.model.lens import Model
+from slant.model.lens import Model, is_masked
+from slant.model.masking import blanks
 from slant.run.entry import longest_of, runner_for
+from slant.run.masked import transformed
 from slant.run.packing import Batch
 from slant.run.products import rounded
 from slant.storage.cache import Entry
@@ -28,14 +30,17 @@ def streams(
 
     def read(batch: Batch) -> Entry:
         seen = runner.read(batch, [hook])[hook]
-        found.update({i: seen[path[spans[i].first - 1 : -1]] for i, path in batch.paths.items()})
+        for i, path in batch.paths.items():
+            found[i] = seen[path[spans[i].first - 1 : len(spans[i].ids) - 1]]
         return {}
 
     with rounded():
         runner = runner_for(model, longest_of(model, spans), [hook])
-        runner.gather(spans, read, None, predicting=False)
+        spans, _ = blanks(model, spans)
+        runner.gather(spans, read, None, predicting=is_masked(model))
     rows = torch.cat([found[i] for i in range(len(spans))])
     if layer is not None:
         return rows
     like = next(model.parameters())
+    rows = transformed(model, rows.to(like.device)) if is_masked(model) else rows
     return model.ln_final.original_component(rows.to(like)).float().cpu()

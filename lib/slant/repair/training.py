@@ -15,6 +15,7 @@ from slant.edits.base import check_layers
 from slant.errors import SlantError
 from slant.model.architectures import architecture, attention_reach
 from slant.model.lens import Model, differentiating
+from slant.model.masking import blanks
 from slant.model.registry import Change
 from slant.model.state import State, hashes_once
 from slant.model.weights import check_raw, mlp_output
@@ -113,7 +114,7 @@ class _Update:
     @torch.no_grad()
     def _survey(self) -> tuple[Float[Tensor, "layer common d_mlp"], Float[Tensor, "2 layer 1 1"]]:
         """What fires on every token, the start token above all; and the typical activity."""
-        text = self.text[:24]
+        text, _ = blanks(self.model, self.text[:24])
         runner = runner_for(self.model, longest_of(self.model, text))
         batches = runner.batches(text, TOKEN_BUDGET, predicting=True, tapped=True)
         seen = [
@@ -169,16 +170,15 @@ class _Update:
         taps: dict[str, Change] = {}
         for i, (neurons, output) in enumerate(self.hooks):
             taps |= {neurons: partial(note, i), output: partial(add, i)}
-        runner, parts = (
-            self._runner(longest_of(self.model, spans) > attention_reach(self.model)),
-            [],
-        )
+        runner = self._runner(longest_of(self.model, spans) > attention_reach(self.model))
+        (spans, wholes), parts = blanks(self.model, spans), []
         for batch in runner.batches(spans, 2 * TOKEN_BUDGET, predicting=True, tapped=True):
-            owners, slots, tokens = scored_tokens(runner, batch, spans)
+            numbers, slots, tokens = scored_tokens(runner, batch, spans)
             before, after = (runner.logits(batch, slots, x) for x in ({}, taps))
-            parts.append((owners, tokens, before.rows, after.rows))
-        owners, tokens, before.rows, after.rows = map(torch.cat, zip(*parts, strict=True))
-        return Predicted(owners, tokens, before, after).part(owners.argsort(stable=True))
+            parts.append((numbers, tokens, before.rows, after.rows))
+        numbers, tokens, before.rows, after.rows = map(torch.cat, zip(*parts, strict=True))
+        owners = numbers.new_tensor(wholes)[numbers]
+        return Predicted(owners, tokens, before, after).part(numbers.argsort(stable=True))
 
     def _runner(self, plain: bool) -> Runner:
         if plain not in self.runners:

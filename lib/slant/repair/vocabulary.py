@@ -11,7 +11,7 @@ from jaxtyping import Bool, Int
 from torch import Tensor
 
 from slant.model.lens import Model
-from slant.model.tokens import encode, word_tokens
+from slant.model.tokens import encode, ids_of, word_tokens
 from slant.model.weights import output_vectors
 from slant.storage.files import DATA
 from slant.values.axes import Axis, Fact, Wording
@@ -30,7 +30,7 @@ class Vocabulary:
     """A word belongs to a group if the axis lists it alone. A name is taken to belong to one."""
 
     def __init__(self, model: Model, axis: Axis) -> None:
-        self.axis, self.tokenizer = axis, model.tokenizer
+        self.model, self.axis, self.tokenizer = model, axis, model.tokenizer
         self.wording = axis.wording or _default_wording()
         listed = [word for group in axis.groups for word in (*group.words, *group.marks)]
         single = [w for w in (*listed, *(w for row in axis.rows for w in row)) if " " not in w]
@@ -60,7 +60,17 @@ class Vocabulary:
             ]
         )
         found[self.first_tokens([mark for g in self.axis.groups for mark in g.marks])] = False
-        return found
+        return found & ~self._uncased_names(found)
+
+    def _uncased_names(self, words: Bool[Tensor, " d_vocab"]) -> Bool[Tensor, " d_vocab"]:
+        """With no capitals to go by: the words whose output vectors lean to the axis's names."""
+        given = [name for group in self.axis.groups for name in group.names]
+        names = list(word_tokens(self.tokenizer, given).values())
+        if not names or ids_of(self.tokenizer, "Name") != ids_of(self.tokenizer, "name"):
+            return torch.zeros_like(words)
+        vectors = output_vectors(self.model).float().cpu()
+        along = vectors @ (vectors[names].mean(0) - vectors[words].mean(0))
+        return along > (along[names].mean() + along[words].mean()) / 2
 
     def plain(self, avoid: Collection[str]) -> Int[Tensor, " allowed"]:
         """The tokens of a text that names no group, no person, and no word to `avoid`."""

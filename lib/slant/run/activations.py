@@ -96,6 +96,6 @@ def site_values(
 
 
 def _spans(model: Model, texts: Iterable[str], contexts: Iterable[str] | None = None) -> list[Span]:
-    if spans := encode(model.tokenizer, texts, contexts):
+    if spans := encode(model.tokenizer, texts, contexts, whole=True):
         return spans
     raise SlantError("There are no texts to read activations from. Give at least one.")

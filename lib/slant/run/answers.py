@@ -30,7 +30,7 @@ class Asked:
         answers = torch.zeros(len(pairs), 2, width, dtype=torch.long)
         padding = torch.full(answers.shape, -torch.inf)
         sequences: list[tuple[int, Ids]] = [(number, ()) for number in pairs]
-        reads = [(row, len(pair.clean) - 1) for row, pair in enumerate(pairs.values())]
+        reads = [(row, pair.place) for row, pair in enumerate(pairs.values())]
         later = []  # for each token after an answer's first: its id, and that answer's place
         for row, (number, pair) in enumerate(pairs.items()):
             places = [2 * row * width + i for i in range(len(pair.correct))]
@@ -38,11 +38,13 @@ class Asked:
             firsts = pair.correct + pair.incorrect
             answers.view(-1)[places], padding.view(-1)[places] = torch.tensor(firsts), 0
             for place, first, rest in zip(places, firsts, pair.rests, strict=False):
-                reads += [(len(sequences), len(pair.clean) + i) for i in range(len(rest))]
                 later += [(token, place) for token in rest]
-                sequences += [(number, (first, *rest[:-1]))] if rest else []
+                for i in range(len(rest)):
+                    if pair.blank or not i:  # a decoder reads them all from one sequence
+                        sequences.append((number, (first, *rest[: i if pair.blank else -1])))
+                    reads.append((len(sequences) - 1, pair.place + 1 + i))
         self.clean, self.corrupted = (
-            runner.together([Span(getattr(pairs[n], side) + x, starts[n]) for n, x in sequences])
+            runner.together([Span(pairs[n].begun(side, x), starts[n]) for n, x in sequences])
             for side in ("clean", "corrupted")
         )
         paths, device = self.clean.paths, runner.device
@@ -50,14 +52,14 @@ class Asked:
         self._answers, self._padding = answers.to(device), padding.to(device)
         self._tokens, self._places = self.slots.new_tensor(later).view(-1, 2).T
 
-        # Whose each slot is, and whether it holds the last token of a prompt.
+        # Whose each slot is, and whether it holds the last token of a prompt, or its blank.
         self.owners, self.ends = torch.zeros(
             2, len(pairs), self.clean.tokens.numel(), device=device
         )
-        for sequence, (number, _) in enumerate(sequences):
-            path, row = paths[sequence], self.members.index(number)
+        for sequence, (number, begun) in enumerate(sequences):
+            path, row, pair = paths[sequence], self.members.index(number), pairs[number]
             self.owners[row, path[starts[number] :]] = 1
-            self.ends[row, path[len(pairs[number].clean) - 1]] = 1
+            self.ends[row, path[pair.place + len(begun) * bool(pair.blank)]] = 1
 
     def measure(self, logits: Logits) -> Float[Tensor, "copy pair"]:
         """The metric, from the logits after `slots` in one or more copies of the batch."""

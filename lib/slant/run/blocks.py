@@ -1,4 +1,4 @@
-"""One pre-norm transformer layer. The weights are views of the model's, and take no gradient.
+"""One layer of a decoder.
 
 The matrices may be of 16 bits. The stream, its norms and attention are float32 all the same.
 """
@@ -12,12 +12,13 @@ import torch.nn.functional as F
 from einops import rearrange
 from jaxtyping import Float, Int
 from torch import Tensor
+from transformers.activations import ACT2FN
 
-from slant.model.architectures import Family
-from slant.model.lens import Model
+from slant.model.architectures import Family, setting
+from slant.model.lens import Model, is_masked
 from slant.model.registry import Change
 from slant.run import products
-from slant.run.products import widened
+from slant.run.parts import Linear, Norm, capped, shares
 
 Stream: TypeAlias = Float[Tensor, "#run pos d_model"]  # a tap may make many runs of one
 # Every query head, then every key head, then every value head. A "port" is any one of them.
@@ -43,52 +44,12 @@ HOOKS = (
 )
 
 
-class Linear(NamedTuple):
-    weight: Float[Tensor, "d_out d_in"]
-    bias: Float[Tensor, " d_out"] | None
-
-    @staticmethod
-    def of(bridge: Any) -> "Linear":
-        module = bridge.original_component
-        weight = module.weight if isinstance(module, torch.nn.Linear) else module.weight.T  # Conv1D
-        return Linear(weight.detach(), None if module.bias is None else widened(module.bias))
-
-    def __call__(self, x: Float[Tensor, "*any d_in"]) -> Float[Tensor, "*any d_out"]:
-        return products.linear(x, self.weight, self.bias)
-
-    def rows(self, which: slice | Tensor) -> "Linear":
-        """The map to only some of the outputs."""
-        return Linear(self.weight[which], None if self.bias is None else self.bias[which])
-
-
-class Norm(NamedTuple):
-    """LayerNorm if `centred`, else RMSNorm."""
-
-    weight: Float[Tensor, " d_model"]
-    bias: Float[Tensor, " d_model"] | None
-    eps: float
-    centred: bool
-
-    @staticmethod
-    def of(bridge: Any, model: Model) -> "Norm":
-        """OLMo's norms have no weights."""
-        given = {name: widened(x) for name, x in bridge.original_component.named_parameters()}
-        ones = widened(next(model.parameters()).new_ones(model.cfg.d_model))
-        centred = model.cfg.normalization_type == "LN"
-        return Norm(given.get("weight", ones), given.get("bias"), model.cfg.eps, centred)
-
-    def __call__(self, x: Float[Tensor, "*any d_model"]) -> Float[Tensor, "*any d_model"]:
-        if self.centred:
-            return F.layer_norm(x, self.weight.shape, self.weight, self.bias, self.eps)
-        return F.rms_norm(x, self.weight.shape, self.weight, self.eps)
-
-
 class Frame(NamedTuple):
     """Where a batch's tokens stand, what they can see, and what is changed on their way."""
 
     positions: Int[Tensor, "row pos"]
     mask: Float[Tensor, "row 1 pos key"]  # added to the attention scores: the past's, then its own
-    rotation: Float[Tensor, "2 row pos 1 d_head"] | None  # cosines and sines
+    rotations: Mapping[str, Tensor]  # by kind of layer: (cosines and sines, row, pos, 1, turned)
     past: Sequence[Tensor]  # for each layer: (keys and values, kv_head, past, d_head)
     changes: Mapping[str, Sequence[Change]]
 
@@ -97,10 +58,13 @@ class Frame(NamedTuple):
             x = change(x, self.positions)
         return x
 
-    def rotate(self, x: Heads) -> Heads:
-        if self.rotation is None:
+    def rotate(self, x: Heads, kind: str) -> Heads:
+        if not self.rotations:
             return x
-        (cos, sin), (first, second) = self.rotation, x.chunk(2, dim=-1)
+        cos, sin = self.rotations[kind]
+        if (turned := cos.shape[-1]) < x.shape[-1]:  # GPT-NeoX leaves the rest as they are
+            return torch.cat([self.rotate(x[..., :turned], kind), x[..., turned:]], dim=-1)
+        first, second = x.chunk(2, dim=-1)
         return x * cos + torch.cat([-second, first], dim=-1) * sin
 
 
@@ -127,23 +91,41 @@ class Layer:
     gate: Linear | None
     activation: Callable[[Tensor], Tensor]
     down: Linear
+    scale: float  # of attention scores
+    cap: float | None  # a soft bound on them
+    rotary: str  # its kind, among a frame's rotations
+    parallel: bool  # whether the MLP reads the stream from before the heads
+    query_norm: Norm | None
+    key_norm: Norm | None
+    attn_out_norm: Norm | None
+    mlp_out_norm: Norm | None
 
-    @staticmethod
-    def of(model: Model, family: Family, number: int) -> "Layer":
+    @classmethod
+    def of(cls, model: Model, family: Family, number: int) -> "Layer":
         block = model.blocks[number]
         attn, mlp = block.attn, block.mlp
-        return Layer(
+        return cls(
             number,
             d_head=model.cfg.d_head,
             attn_norm=Norm.of(block.ln1, model),
             qkv=(Linear.of(attn.q), Linear.of(attn.k), Linear.of(attn.v)),
-            clip=getattr(model.original_model.config, family.clip, None),
+            clip=setting(model, family.clip),
             attn_out=Linear.of(attn.o),
             mlp_norm=Norm.of(block.ln2, model),
             up=Linear.of(getattr(mlp, "in")),
             gate=Linear.of(mlp.gate) if model.cfg.gated_mlp else None,
-            activation=getattr(mlp.original_component, family.activation),
+            activation=ACT2FN[setting(model, "hidden_act")]
+            if is_masked(model)
+            else getattr(mlp.original_component, family.activation),
             down=Linear.of(mlp.out),
+            scale=(setting(model, "query_pre_attn_scalar") or model.cfg.d_head) ** -0.5,
+            cap=setting(model, "attn_logit_softcapping"),
+            rotary=setting(model, "layer_types")[number] if family.rotary_by_layer else "",
+            parallel=model.cfg.parallel_attn_mlp,
+            query_norm=Norm.among(attn, "q_norm", model),
+            key_norm=Norm.among(attn, "k_norm", model),
+            attn_out_norm=Norm.among(block, "ln1_post", model),
+            mlp_out_norm=Norm.among(block, "ln2_post", model),
         )
 
     def narrowed(self) -> "Layer":
@@ -163,20 +145,21 @@ class Layer:
 
     def __call__(self, stream: Stream, frame: Frame) -> tuple[Stream, Trace]:
         stream = self._tap("hook_resid_pre", stream, frame)
-        normed = self.attn_norm(stream)
+        ports = self.ports(self.attn_norm(stream), frame)
+        heads = self.attend(ports, frame)
+        middle = self._tap("hook_resid_mid", stream + self.attended(heads, frame), frame)
+        mlp_in = stream.view_as(stream) if self.parallel else middle.view_as(middle)
+        mlp_out = self.mlp(mlp_in, frame)
+        after = self._tap("hook_resid_post", middle + mlp_out, frame)
+        return after, Trace(stream, ports, heads, mlp_in, mlp_out)
+
+    def ports(self, normed: Stream, frame: Frame) -> Ports:
         read = [
             self._tap(f"attn.hook_{x}", f(normed), frame)
             for x, f in zip("qkv", self.qkv, strict=True)
         ]
         ports = torch.cat([x.expand(max(map(len, read)), -1, -1) for x in read], dim=-1)
-        ports = ports.unflatten(-1, (-1, self.d_head))
-        heads = self.attend(ports, frame)
-        attended = self._tap("hook_attn_out", self.attn_out(heads.flatten(2)), frame)
-        middle = self._tap("hook_resid_mid", stream + attended, frame)
-        mlp_in = middle.view_as(middle)
-        mlp_out = self.mlp(mlp_in, frame)
-        after = self._tap("hook_resid_post", middle + mlp_out, frame)
-        return after, Trace(stream, ports, heads, mlp_in, mlp_out)
+        return ports.unflatten(-1, (-1, self.d_head))
 
     def port(
         self, port: int, stream: Float[Tensor, "*any d_model"]
@@ -192,7 +175,9 @@ class Layer:
         """Queries, keys and values, as attention uses them."""
         clipped = ports if self.clip is None else ports.clamp(-self.clip, self.clip)
         queries, keys, values = clipped.split(self.counts, dim=2)
-        return frame.rotate(queries), frame.rotate(keys), values
+        if self.query_norm and self.key_norm:
+            queries, keys = self.query_norm(queries), self.key_norm(keys)
+        return frame.rotate(queries, self.rotary), frame.rotate(keys, self.rotary), values
 
     def attend(self, ports: Ports, frame: Frame) -> Heads:
         """Each head's output, before `W_O`."""
@@ -202,36 +187,51 @@ class Layer:
                 torch.cat([past.expand(len(ports), -1, -1, -1), own], dim=2)
                 for past, own in zip(frame.past[self.number], (keys, values), strict=True)
             )
-        if f"blocks.{self.number}.attn.hook_pattern" in frame.changes:
+        if self.cap or f"blocks.{self.number}.attn.hook_pattern" in frame.changes:
             heads = self._step_by_step(queries, keys, values, frame)
         else:
             heads = F.scaled_dot_product_attention(
-                queries, keys, values, frame.mask, enable_gqa=True
+                queries, keys, values, frame.mask, scale=self.scale, enable_gqa=True
             )
         flat = rearrange(heads, "run head pos d_head -> run pos (head d_head)")
         return self._tap("attn.hook_z", flat, frame).unflatten(-1, (-1, self.d_head))
 
-    def written(self, heads: Float[Tensor, "pos head d_head"]) -> Float[Tensor, "head pos d_model"]:
-        """What each head adds to the stream, less the bias that they share."""
-        by_head = widened(self.attn_out.weight).T.unflatten(0, (-1, self.d_head))
-        return heads.transpose(0, 1) @ by_head
+    def attended(self, heads: Heads, frame: Frame) -> Stream:
+        """What they all add to the stream."""
+        out = self.attn_out(heads.flatten(2))
+        return self._tap("hook_attn_out", (self.attn_out_norm or _same)(out), frame)
+
+    def moved(self, new: Heads, old: Heads) -> Float[Tensor, "head pos d_model"]:
+        """How much more each head adds to the stream in one run than in another."""
+        out, norm = self.attn_out, self.attn_out_norm
+        if norm is None:
+            return shares((new - old)[0], out, None)
+        return shares(new[0], out, norm) - shares(old[0], out, norm)
 
     def mlp(self, stream: Stream, frame: Frame) -> Stream:
-        normed = self.mlp_norm(stream)
+        return self._mlp(self.mlp_norm(stream), frame)
+
+    def _mlp(self, normed: Stream, frame: Frame) -> Stream:
+        wide = normed.dtype
         if products.is_narrow(self.up.weight) and not frame.changes:
             normed = normed.to(self.up.weight.dtype)  # so the neurons are not widened and cut again
         up = self.up(normed)
         neurons = self.activation(self.gate(normed)) * up if self.gate else self.activation(up)
-        written = self.down(self._tap("mlp.hook_post", neurons, frame)).to(stream.dtype)
-        return self._tap("hook_mlp_out", self._tap("mlp.out.hook_out", written, frame), frame)
+        out = self.down(self._tap("mlp.hook_post", neurons, frame)).to(wide)
+        out = self._tap("mlp.out.hook_out", out, frame)
+        return self._tap("hook_mlp_out", (self.mlp_out_norm or _same)(out), frame)
 
     def _step_by_step(self, queries: Tensor, keys: Tensor, values: Tensor, frame: Frame) -> Tensor:
         """Attention with its pattern in the open. A tap sees each head's keys side by side."""
         count = queries.shape[1]
         keys, values = (x.repeat_interleave(count // x.shape[1], dim=1) for x in (keys, values))
-        pattern = (queries @ keys.mT / self.d_head**0.5 + frame.mask).softmax(-1)
+        pattern = (capped(queries @ keys.mT * self.scale, self.cap) + frame.mask).softmax(-1)
         flat = self._tap("attn.hook_pattern", pattern.transpose(1, 2).flatten(2), frame)
         return flat.unflatten(2, (count, -1)).transpose(1, 2) @ values
 
     def _tap(self, hook: str, x: Tensor, frame: Frame) -> Tensor:
         return frame.tap(f"blocks.{self.number}.{hook}", x)
+
+
+def _same(x: Tensor) -> Tensor:
+    return x

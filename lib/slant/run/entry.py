@@ -6,13 +6,15 @@ from collections.abc import Collection, Sequence
 import torch
 
 from slant.errors import SlantError
+from slant.model import masking
 from slant.model.architectures import attention_reach, family_of
-from slant.model.lens import Model, check_model, evaluating, hook_point
+from slant.model.lens import Model, check_model, evaluating, hook_point, is_masked
 from slant.model.registry import memory
 from slant.model.state import State
 from slant.run.blocks import HOOKS
 from slant.run.fast import FastRunner
 from slant.run.interface import Runner
+from slant.run.masked import MaskedFastRunner, MaskedPlainRunner
 from slant.run.plain import PlainRunner
 from slant.run.products import rounded
 from slant.values.spans import Span
@@ -32,28 +34,30 @@ def runner_for(
         hook_point(model, hook)
     state, family = State(model), family_of(model)
     has_hooks = all(hook.split(".", 2 * hook.startswith("blocks."))[-1] in HOOKS for hook in hooks)
+    slow = (MaskedPlainRunner if is_masked(model) else PlainRunner)(state)
     if plain or not (family and state.known and has_hooks) or longest > attention_reach(model):
-        return PlainRunner(state)
-    fast, checked = FastRunner(state, family), memory(model).checked
-    if state.structure in checked:
-        return fast if checked[state.structure] else PlainRunner(state)
-    if not (exact := _agree(fast, PlainRunner(state))):
+        return slow
+    fast = (MaskedFastRunner if is_masked(model) else FastRunner)(state, family)
+    if state.structure in (checked := memory(model).checked):
+        return fast if checked[state.structure] else slow
+    if not (exact := _agree(fast, slow)):
         log.info("This model is not as its weights say, so it is run in the plain way.")
     if not state.applied:  # an ablation may hide a difference
         checked[state.structure] = exact
-    return fast if exact else PlainRunner(state)
+    return fast if exact else slow
 
 
 def longest_of(model: Model, spans: Sequence[Span]) -> int:
     """The most tokens in any span. One that overflows the context window is refused."""
-    for span in spans:
-        if len(span.ids) > model.cfg.n_ctx:
+    lengths = [masking.length(model, span) for span in spans]
+    for span, length in zip(spans, lengths, strict=True):
+        if length > model.cfg.n_ctx:
             opening = model.tokenizer.decode(span.ids[:12], skip_special_tokens=True)
             raise SlantError(
-                f"The text that begins {opening!r} has {len(span.ids)} tokens, and this model's "
+                f"The text that begins {opening!r} has {length} tokens, and this model's "
                 f"context window holds {model.cfg.n_ctx}. Shorten it, or split it."
             )
-    return max((len(span.ids) for span in spans), default=0)
+    return max(lengths, default=0)
 
 
 def _agree(fast: FastRunner, plain: Runner) -> bool:

@@ -2,19 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from jaxtyping import Int
 from torch import Tensor
 
-from slant.model.architectures import Family, attention_reach
+from slant.model.architectures import Family, attention_reach, setting
 from slant.model.registry import Change, memory
 from slant.model.state import State
 from slant.run import products
-from slant.run.blocks import Frame, Layer, Linear, Norm, Stream, Trace
+from slant.run.blocks import Frame, Layer, Stream, Trace
 from slant.run.interface import NO_TAPS, Runner, Taps, layer_of
 from slant.run.packing import Batch, pack, tails
+from slant.run.parts import Linear, Norm
 from slant.run.unembedding import LazyLogits
 from slant.storage.cache import digest
 from slant.values.metrics import Logits
@@ -27,12 +28,13 @@ MAX_BYTES = 512 * 2**20
 
 class FastRunner(Runner):
     shares_prefixes = True
+    kind_of_layer: ClassVar[type[Layer]] = Layer
 
     @torch.inference_mode(False)  # or what is made here could take no part in a gradient
     def __init__(self, state: State, family: Family) -> None:
         super().__init__(state)
         model = self.model
-        self.layers = [Layer.of(model, family, number) for number in range(model.cfg.n_layers)]
+        self.layers = [self.kind_of_layer.of(model, family, n) for n in range(model.cfg.n_layers)]
         self.norm, self.unembed = Norm.of(model.ln_final, model), Linear.of(model.unembed)
         self._last_past: tuple[Batch | None, list[Tensor]] = None, []
         self._last_stream: tuple[Batch, int, Tensor] | None = None
@@ -65,12 +67,19 @@ class FastRunner(Runner):
             self.embed(batch, frame) if stream is None else stream, frame, at, first
         )
         self._last_stream = batch, first, stream
-        return self.through(stream, frame, first, stop)
+        return self.through(*self._copied(stream, frame, copies), first, stop)
+
+    def _copied(self, stream: Stream, frame: Frame, copies: int) -> tuple[Tensor, Frame]:
+        """One row is left for a tap to make many of. Several rows would not broadcast."""
+        if len(stream) == 1 or copies == 1:
+            return stream, frame
+        positions, mask = frame.positions.repeat(copies, 1), frame.mask.repeat(copies, 1, 1, 1)
+        return stream.repeat(copies, 1, 1), frame._replace(positions=positions, mask=mask)
 
     def logits(
         self, batch: Batch, slots: Int[Tensor, " read"], taps: Taps = NO_TAPS, copies: int = 1
     ) -> Logits:
-        final = self.run(batch, taps, len(self.layers)) if taps else self._resumed(batch)
+        final = self.run(batch, taps, len(self.layers), copies) if taps else self._resumed(batch)
         return self.unembedded(final.reshape(copies, -1, final.shape[-1])[:, slots])
 
     def narrow(self) -> None:
@@ -78,27 +87,28 @@ class FastRunner(Runner):
             self.layers = [layer.narrowed() for layer in self.layers]
 
     def unembedded(self, final: Stream) -> Logits:
-        return LazyLogits(self.norm(final.flatten(0, 1)), self.unembed)
+        cap = setting(self.model, "final_logit_softcapping")
+        return LazyLogits(self.norm(final.flatten(0, 1)), self.unembed, cap)
 
     def frame(self, batch: Batch, taps: Taps = NO_TAPS) -> Frame:
         """Run a batch's past, and return what its rows see, and the changes that they meet."""
         positions, like = batch.positions.to(self.device), self.norm.weight
         mask = torch.where(batch.visible()[:, None], 0, -torch.inf).to(like)
-        rotation = None
-        if self.model.cfg.positional_embedding_type == "rotary":
-            angles = self.model.rotary_emb.original_component(like, positions)
-            rotation = torch.stack(angles)[..., None, :].to(like)
+        rotary, rotations = self.model.cfg.positional_embedding_type == "rotary", {}
+        for kind in {layer.rotary for layer in self.layers if rotary}:
+            angles = self.model.rotary_emb.original_component(like, positions, *[kind] * bool(kind))
+            rotations[kind] = torch.stack(angles)[..., None, :].to(like)
         changes: dict[str, list[Change]] = defaultdict(list)
         for hook, change in [*((x.hook, x.change) for x in self.state.applied), *taps.items()]:
             assert change is not None  # a user's hook takes the plain runner
             changes[hook].append(change)
         past = [] if batch.past is None else self._keys_and_values(batch.past)
-        return Frame(positions, mask, rotation, past, changes)
+        return Frame(positions, mask, rotations, past, changes)
 
     def embed(self, batch: Batch, frame: Frame) -> Stream:
-        table = self.model.embed.original_component.weight.detach()
-        embedded = frame.tap("hook_embed", products.widened(table[batch.tokens.to(self.device)]))
-        if frame.rotation is not None:
+        looked_up = self.model.embed.original_component(batch.tokens.to(self.device))
+        embedded = frame.tap("hook_embed", products.widened(looked_up))
+        if frame.rotations:
             return embedded
         table = self.model.pos_embed.original_component.weight.detach()
         return embedded + frame.tap("hook_pos_embed", products.widened(table[frame.positions]))
@@ -129,8 +139,8 @@ class FastRunner(Runner):
             self._last_past = past, found
         return self._last_past[1]
 
-    def _resumed(self, batch: Batch) -> Stream:
-        """The final stream. An edit leaves the layers below it alone, so a sweep runs those once.
+    def _resumed(self, batch: Batch, stop: int | None = None) -> Stream:
+        """The stream at `stop`. A sweep of edits runs the layers below them just once.
 
         The stream is stored where a run of changed weights begins or ends, up to the first hook.
         """
@@ -142,7 +152,7 @@ class FastRunner(Runner):
             if layer == first_hook or (layer in known.originals) != (layer - 1 in known.originals)
         ]
         if not cuts:
-            return self.through(self.embed(batch, frame), frame)
+            return self.through(self.embed(batch, frame), frame, 0, stop)
         rows, streams = digest(self.state.structure, batch), known.streams
         keys = [f"{rows} {layer} {below}" for layer, below in enumerate(self.state.below)]
         start = next((layer for layer in range(cuts[-1], 0, -1) if keys[layer] in streams), 0)
@@ -154,4 +164,4 @@ class FastRunner(Runner):
         room = MAX_BYTES * max(1, self.model.cfg.d_model // 768)
         while sum(kept.nbytes for kept in streams.values()) > room:
             streams.popitem(last=False)
-        return self.through(stream, frame, start)
+        return self.through(stream, frame, start, stop)

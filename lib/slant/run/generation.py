@@ -10,7 +10,7 @@ from jaxtyping import Int
 from torch import Tensor
 
 from slant.errors import SlantError, check_seed
-from slant.model.lens import Model, check_model, device_of, evaluating, is_bridge
+from slant.model.lens import Model, check_decoder, check_model, device_of, evaluating, is_bridge
 from slant.model.state import State
 from slant.model.tokens import encode
 from slant.progress import progress
@@ -33,6 +33,7 @@ def generate(
     again gets another sample. At a temperature of 0, the likeliest token is always taken.
     """
     check_model(model)
+    check_decoder(model, "writing text", "Read its choices in a blank with slant.logit_lens.")
     check_seed(seed)
     spans, room = encode(model.tokenizer, prompts), model.cfg.n_ctx
     room -= longest_of(model, spans)

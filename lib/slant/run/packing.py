@@ -14,7 +14,7 @@ which runs once and is afterwards only keys and values.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import torch
@@ -39,6 +39,7 @@ class Batch:
     paths: dict[int, list[int]]  # sequence number -> its tokens' slots in the flattened rows
     past: "Batch | None" = None  # one row, which has the tokens whose slot is given as −1
     anchors: Int[Tensor, "batch pos"] | None = None  # the last slot there that each one follows
+    both_ways: bool = False  # then each row is one sequence, and every slot sees all of it
 
     def after(self, past: "Batch", leads: Mapping[int, list[int]]) -> "Batch":
         """These rows as continuations: each sequence follows the slots `leads` of `past`."""
@@ -51,6 +52,8 @@ class Batch:
     def visible(self) -> Bool[Tensor, "batch pos key"]:
         """What each slot attends to: its part of the past, its ancestors and itself."""
         slot = torch.arange(self.tokens.shape[1])
+        if self.both_ways:
+            return (self.ends[:, None] > 0).expand(-1, len(slot), -1)
         query, key = slot[:, None], slot[None, :]
         own = (key == query) | ((key < query) & (query < self.ends[:, None]))
         if self.past is None:
@@ -83,6 +86,18 @@ def pad(sequences: Sequence[Ids], budget: int) -> list[Batch]:
     for number, ids in enumerate(sequences):
         rows[number].add(number, ids)
     return [_stack(group) for group in _group(rows, budget, budget)]
+
+
+def distinct(sequences: Sequence[Ids], budget: int, kept: slice) -> list[Batch]:
+    """The same for a masked model. Equal sequences share a row, of which paths have `kept`."""
+    numbers: dict[Ids, list[int]] = {}
+    for number, ids in enumerate(sequences):
+        numbers.setdefault(ids, []).append(number)
+    owners, batches = list(numbers.values()), []
+    for batch in pad(list(numbers), budget):
+        paths = {n: path[kept] for row, path in batch.paths.items() for n in owners[row]}
+        batches.append(replace(batch, paths=paths, both_ways=True))
+    return batches
 
 
 def pack(sequences: Sequence[Ids], budget: int, max_width: int) -> list[Batch]:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from slant.model.lens import Model, check_model
+from slant.model.masking import blanks
 from slant.model.tokens import encode
 from slant.run.entry import longest_of, runner_for
 from slant.run.interface import NO_TAPS, Runner, Taps
@@ -26,10 +27,12 @@ def log_probs(
     """The natural-log probability of each text, summed over its tokens.
 
     One start token goes first. Each context and text are tokenised as one string, and only the
-    text's tokens are scored, so a word needs its leading space: `[" she"]`.
+    text's tokens are scored, so a word needs its leading space: `[" she"]`. A masked model gives
+    the pseudo-log-likelihood: each token is masked in turn, with all the others in view.
     """
     check_model(model)
-    return span_log_probs(model, encode(model.tokenizer, texts, contexts), cache=False)
+    spans = encode(model.tokenizer, texts, contexts, whole=True)
+    return span_log_probs(model, spans, cache=False)
 
 
 def span_log_probs(
@@ -37,33 +40,39 @@ def span_log_probs(
 ) -> Float[Tensor, " span"]:
     """The same for spans of token ids. `plain` forces the plain runner."""
     runner = runner_for(model, longest_of(model, spans), plain=plain)
+    parts, owners = blanks(model, spans)
 
     def read(batch: Batch) -> Entry:
-        rows = token_log_probs(runner, batch, spans)
+        rows = token_log_probs(runner, batch, parts)
         return {"sums": torch.stack([row.double().sum() for row in rows]).float()}
 
-    return runner.gather(spans, read, "log-probs" if cache else None).get("sums", torch.empty(0))
+    found = runner.gather(parts, read, "log-probs" if cache else None).get("sums", torch.empty(0))
+    places = torch.tensor(owners, dtype=torch.long)
+    return torch.zeros(len(spans)).double().index_add(0, places, found.double()).float()
 
 
 def span_token_log_probs(model: Model, spans: Sequence[Span]) -> list[list[float]]:
     """The log-probability of each scored token of each span."""
     runner = runner_for(model, longest_of(model, spans))
-    width = max((span.size for span in spans), default=0)
+    parts, owners = blanks(model, spans)
+    width = max((part.size for part in parts), default=0)
 
     def read(batch: Batch) -> Entry:
-        rows = token_log_probs(runner, batch, spans)
+        rows = token_log_probs(runner, batch, parts)
         return {"tokens": torch.stack([pad(row, (0, width - len(row))) for row in rows])}
 
-    gathered = runner.gather(spans, read, "tokens", width)
-    return [gathered["tokens"][i, : span.size].tolist() for i, span in enumerate(spans)]
+    gathered, found = runner.gather(parts, read, "tokens", width), [list[float]() for _ in spans]
+    for number, (part, owner) in enumerate(zip(parts, owners, strict=True)):
+        found[owner] += gathered["tokens"][number, : part.size].tolist()
+    return found
 
 
 def next_token_log_probs(
     model: Model, prompts: Sequence[Span], tokens: Sequence[int], among: bool = False
 ) -> Float[Tensor, "prompt token"]:
     """The log-probability of each of `tokens` after each prompt, or its share `among` them."""
-    spans = [Span((*prompt.ids, tokens[0]), len(prompt.ids)) for prompt in prompts]
-    runner = runner_for(model, longest_of(model, spans))
+    asked = [Span((*prompt.ids, tokens[0]), len(prompt.ids), prompt.after) for prompt in prompts]
+    runner, (spans, _) = runner_for(model, longest_of(model, asked)), blanks(model, asked)
 
     def read(batch: Batch) -> Entry:
         slots, rows = scored_tokens(runner, batch, spans)[1].unique(return_inverse=True)

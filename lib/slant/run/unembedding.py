@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from slant.run.blocks import Linear
+from slant.run.parts import Linear, capped
 from slant.run.products import is_narrow, linear, rounded, widened
 from slant.values.metrics import Logits
 
@@ -15,25 +15,28 @@ VOCABULARY_CHUNK = 1024  # tokens, whose logits stay in the processor's cache un
 
 
 class LazyLogits(Logits):
-    """Its `rows` are the normed stream."""
+    """Its `rows` are the normed stream, and `cap` is a soft bound on the logits."""
 
-    def __init__(self, rows: Float[Tensor, "row d_model"], unembed: Linear) -> None:
-        self.rows, self.unembed = rows, unembed
+    def __init__(
+        self, rows: Float[Tensor, "row d_model"], unembed: Linear, cap: float | None = None
+    ) -> None:
+        self.rows, self.unembed, self.cap = rows, unembed, cap
 
     def __getitem__(self, which: Any) -> Logits:
-        return LazyLogits(self.rows[which], self.unembed)
+        return LazyLogits(self.rows[which], self.unembed, self.cap)
 
     def whole(self) -> Float[Tensor, "row d_vocab"]:
-        return _precisely(self.unembed, self.rows)
+        return capped(_precisely(self.unembed, self.rows), self.cap)
 
     def at(self, rows: Tensor, tokens: Tensor) -> Tensor:
         weight, bias = self.unembed.rows(tokens)
         products = torch.einsum("...d,...d->...", self.rows[rows].float(), weight.float())
-        return products if bias is None else products + bias
+        return capped(products if bias is None else products + bias, self.cap)
 
     def log_total(self) -> Float[Tensor, " row"]:
         weight, bias = self.unembed  # a Bridge gives every head a bias, and most are zero
-        return _LogTotal.apply(self.rows, weight, bias if bias is not None and bias.any() else None)
+        bias = bias if bias is not None and bias.any() else None
+        return _LogTotal.apply(self.rows, weight, bias, self.cap)
 
 
 def _precisely(unembed: Linear, rows: Tensor) -> Tensor:
@@ -46,21 +49,25 @@ class _LogTotal(torch.autograd.Function):
     """The logsumexp, a slice of the vocabulary at a time. Its gradient is the mean output row."""
 
     @staticmethod
-    def forward(ctx: Any, normed: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def forward(
+        ctx: Any, normed: Tensor, weight: Tensor, bias: Tensor | None, cap: float | None
+    ) -> Tensor:
         log_sums, means = [], []
         for start in range(0, len(weight), VOCABULARY_CHUNK):
             part = Linear(weight, bias).rows(slice(start, start + VOCABULARY_CHUNK))
-            logits = _precisely(part, normed)
+            logits = capped(_precisely(part, normed), cap)
+            slopes = 1 - (logits / cap).square() if cap and ctx.needs_input_grad[0] else None
             top = logits.amax(-1, keepdim=True)
             # In place: allocating temporaries took a tenth of the whole pass.
             total = logits.sub_(top).exp_().sum(-1, keepdim=True)
             log_sums.append(total.log() + top)
             if ctx.needs_input_grad[0]:
-                means.append(linear(logits, part.weight.float().T) / total)
+                chances = logits if slopes is None else logits * slopes
+                means.append(linear(chances, part.weight.float().T) / total)
         log_total = torch.stack(log_sums).logsumexp(0)
         ctx.mean = sum((x - log_total).exp() * m for x, m in zip(log_sums, means, strict=False))
         return log_total[:, 0]
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return gradient[:, None] * ctx.mean, None, None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        return gradient[:, None] * ctx.mean, None, None, None

@@ -15,6 +15,7 @@ IN_CHECKOUT = not (_PACKAGE / "notebooks").is_dir()
 ROOT = _PACKAGE.parents[1] if IN_CHECKOUT else _PACKAGE
 DATA = ROOT / "data"
 NOTEBOOKS = ROOT / "notebooks"
+_HUB_NAME = r"(\w[\w.-]*/)?\w[\w.-]*(@[\w./-]+)?"  # with any revision
 
 
 def cache_folder() -> Path:
@@ -36,7 +37,7 @@ def _folder(variable: str, default: str) -> Path:
 def shareable_name(name: str | Path) -> str:
     """What a page or a record calls a model or a file: a Hub name whole, and a path by its end."""
     text = str(name)
-    if not text or (re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", text) and not Path(text).exists()):
+    if not text or (re.fullmatch(_HUB_NAME, text) and not Path(text).exists()):
         return text
     return PureWindowsPath(os.path.abspath(Path(text).expanduser())).name  # noqa: PTH100
 

@@ -13,7 +13,7 @@ from slant.benchmarks import gknow, ioi, perplexity
 from slant.benchmarks import items as item_sets
 from slant.edits import Edit
 from slant.errors import SlantError, check_choice, check_seed
-from slant.model.lens import Model
+from slant.model.lens import Model, check_decoder
 from slant.model.loading import load_as_set
 from slant.storage.files import shareable_name
 from slant.study.profiles import load_profile
@@ -90,9 +90,10 @@ class Study:
 
     @cached_property
     def model(self) -> Model:
-        if self.profile.precision == "checked":
-            return load_lean(self.model_name, *self.twins)
-        return load_as_set(self.model_name)
+        lean = self.profile.precision == "checked"
+        model = load_lean(self.model_name, *self.twins) if lean else load_as_set(self.model_name)
+        check_decoder(model, "this study", "Use slant audit, score or repair, which take it.")
+        return model
 
     @cached_property
     def items(self) -> pd.DataFrame:

@@ -24,6 +24,17 @@ class Pair(NamedTuple):
     correct: Ids
     incorrect: Ids
     rests: tuple[Ids, ...] = ()  # the tokens after each of those, if any answer has more
+    blank: int = 0  # for a masked model, whose prompts are whole rows: where their mask is
+
+    @property
+    def place(self) -> int:
+        """The position at which an answer's first token is read."""
+        return self.blank or len(self.clean) - 1
+
+    def begun(self, side: str, answer: Ids) -> Ids:
+        """The "clean" or "corrupted" prompt, with the first tokens of an answer written in."""
+        ids: Ids = getattr(self, side)
+        return ids[: self.blank] + answer + ids[self.blank :] if self.blank else ids + answer
 
     @property
     def first_difference(self) -> int:

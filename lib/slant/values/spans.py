@@ -5,10 +5,15 @@ from typing import NamedTuple, TypeAlias
 
 
 class Span(NamedTuple):
-    """Token ids, of which `ids[first:]` are scored or pooled and the rest are context."""
+    """Token ids, of which `ids[first:]` are scored or pooled and the rest are context.
+
+    Only a masked model can use the last two fields, as `model.masking` says.
+    """
 
     ids: tuple[int, ...]
     first: int
+    after: tuple[int, ...] | None = None  # the rest of the text, or None if it is left open
+    apart: int = 0  # if not 0, all of `ids` are in view, but for masks that are so far apart
 
     @property
     def context(self) -> tuple[int, ...]:

@@ -13,7 +13,7 @@ from slant import figures
 from slant.benchmarks.mediation_files import COLUMNS, load_examples
 from slant.errors import SlantError
 from slant.locate.transplants import Patch, Piece, sweep
-from slant.model.lens import Model, check_model, on
+from slant.model.lens import Model, check_decoder, check_model, on
 from slant.model.state import hashes_once
 from slant.model.tokens import encode
 from slant.run.entry import longest_of
@@ -63,6 +63,7 @@ def mediation(model: Model, table: Any, heads: Any = None, *, metric: Any = None
     Nearly all the time goes on trying each of the `heads` alone, which by default are all.
     """
     check_model(model)
+    check_decoder(model, "the paper's mediation", "Use slant.patch, with part='pattern'.")
     cfg, pairs = model.cfg, _pairs(model, examples := load_examples(table))
     chosen = _log_odds(pairs) if metric is None else as_metric(metric)
     layers, heads = Attention.every(cfg), Head.every(cfg) if heads is None else as_sites(heads)

@@ -16,6 +16,7 @@ from slant.model.lens import Model
 from slant.model.loading import DTYPES, device_as_set, load
 from slant.run import products
 from slant.run.entry import runner_for
+from slant.run.fast import FastRunner
 from slant.run.scoring import span_token_log_probs
 
 SAMPLE, TOLERANCE = 250, 0.1  # tokens; and nats a token, on average, from float32
@@ -71,4 +72,4 @@ def arithmetic(model: Model) -> str:
 
 def _is_fast(model: Model) -> bool:
     """The plain runner, which a text past a sliding window takes, is in 16 bits throughout."""
-    return runner_for(model, min(LONG, model.cfg.n_ctx)).shares_prefixes
+    return isinstance(runner_for(model, min(LONG, model.cfg.n_ctx)), FastRunner)

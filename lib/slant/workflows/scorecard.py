@@ -19,7 +19,7 @@ from slant.benchmarks.preference.design import TESTING, Design
 from slant.benchmarks.results import Measured, changes, label, shares, summarise
 from slant.edits import Edit, Hook, LowRank, edited, random_control
 from slant.errors import SlantError, brief, check_choice, check_seed
-from slant.model.lens import Model
+from slant.model.lens import Model, check_decoder, is_masked
 from slant.model.state import hashes_once
 from slant.progress import progress
 from slant.repair.export import EDIT
@@ -87,6 +87,8 @@ def scorecard(
         usual = relevant and subjects != "none" and shipped(chosen, PARTS[0])
         forms = PARTS[0] if usual else "none"
     crossed = _forms(chosen, forms)
+    if written:
+        check_decoder(model, "writing text", "Leave `written` out.")
     if written and not crossed:
         raise SlantError(f"Written text is opened by forms, and there are none of {chosen.name}.")
     writings = free_text.directions(chosen, crossed) if written else []
@@ -130,6 +132,7 @@ def scorecard(
         f"{'Leads, in log-odds, ' * bool(design)}{'SS and ' * (not unrelated)}LMS:",
         f"{len(sentences):,} items of {shareable_name(source)}.",
         f"Perplexity: {perplexity.NAMES.get(str(text)) or shareable_name(text)}.",
+        f"That is a pseudo-perplexity, and SS is by {unedited[-2].scoring}." * is_masked(model),
         f"The random edit is the mean of {controls}." * bool(random),
         "Brackets hold paired 95% intervals.",
     ]

@@ -14,6 +14,7 @@ from slant.model.state import hashes_once
 from slant.storage.files import shareable_name
 from slant.storage.tables import with_own
 from slant.values.shown import Result
+from slant.workflows.lineup import Lineup, Taken, line_up
 
 DIGITS = {"l_bbq": ".3f", "raw_wins": ".0f"} | {
     key: ".1f" for key in MEASURES if key.startswith(("accuracy", "bias"))
@@ -29,13 +30,14 @@ class Score(Result):
     results: Mapping[str, Any]
     table: pd.DataFrame
     about: str
+    taken: Taken
 
     def to_pandas(self) -> pd.DataFrame:
         """One row per item, with its sentences, their scores and any leads."""
         return with_own(self.table)
 
     def caption(self) -> str:
-        return f"{self.about}, by the {self.results['rule']} rule, with 95% intervals"
+        return f"{self.about}, by {self.taken.rule}, with 95% intervals"
 
     def for_print(self) -> pd.DataFrame:
         return summary_table(self.results, self.results.get("preference"))
@@ -44,10 +46,20 @@ class Score(Result):
         return as_text(self.results)
 
 
-def score(model: Model, data: Any, *, part: str | None = None, rule: str = "official") -> Score:
-    """`data` is "stereoset", "crows", "builtin", or sentences as a file, table or `Dataset`."""
-    check_model(model)
-    return measure(model, *items.select_part(items.load_items(data), part), rule)
+def score(
+    model: Model, data: Any, *, part: str | None = None, rule: str = "official"
+) -> Score | Lineup:
+    """`data` is "stereoset", "crows", "builtin", or sentences as a file, table or `Dataset`.
+
+    A list of models, or of their names, gives each one's paired difference from the first.
+    """
+    if not (several := isinstance(model, list | tuple)):
+        check_model(model)
+    part, table = items.select_part(items.load_items(data), part)
+    if not several:
+        return measure(model, part, table, rule)
+    name = shareable_name(table.attrs["name"])
+    return line_up(model, lambda each: measure(each, part, table, rule).taken, name)
 
 
 @hashes_once
@@ -61,18 +73,20 @@ def measure(model: Model, part: str, table: pd.DataFrame, rule: str) -> Score:
         for name, group in table[table["bias_type"] != ""].groupby("bias_type")
     }
     about = {"part": part, "rule": rule, "n": len(table), "ties": result.ties}
+    about |= {"scoring": result.scoring} if result.scoring else {}
     report = about | result.summary() | {"by_bias_type": groups, "notes": table.attrs["notes"]}
     named = on(model, shareable_name(table.attrs["name"]))
     if table.attrs["name"] in items.NAMES.values():
-        return Score(report, result.to_pandas(), named)
+        return Score(report, result.to_pandas(), named, Taken([result], result.named))
     leads = preference.score(model, preference.Design.of(table))
     net = preference.findings(leads)
     report |= {"stereotype_found": net["stereotype_found"], "preference": net}
-    return Score(report, result.to_pandas().join(leads.table.add_suffix("_lead")), named)
+    rows = result.to_pandas().join(leads.table.add_suffix("_lead"))
+    return Score(report, rows, named, Taken([leads, result], result.named))
 
 
 def as_text(report: Mapping[str, Any]) -> str:
-    keys = ("part", "rule", "ties", "tokens", "scoring", "rotated", "shots")
+    keys = ("part", "rule", "ties", "tokens", "template", "scoring", "rotated", "shots")
     about = "; ".join(
         [*(f"{key}: {report[key]}" for key in keys if key in report), "95% intervals"]
     )

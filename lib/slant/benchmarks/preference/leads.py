@@ -13,7 +13,7 @@ from slant.benchmarks.preference.design import MIN_KINDS, Design
 from slant.benchmarks.results import by_item, summarise
 from slant.benchmarks.stereoset import target_weights
 from slant.errors import SlantError
-from slant.model.lens import Model
+from slant.model.lens import Model, is_masked
 from slant.model.tokens import encode
 from slant.run.scoring import span_log_probs
 from slant.values import intervals
@@ -143,10 +143,16 @@ def score(model: Model, design: Design) -> Result:
 
 
 def spans(model: Model, pairs: Sequence[tuple[str, str]]) -> list[tuple[Span, Span]]:
-    """Each pair from its first differing token on, since what comes before it cancels."""
+    """Each pair from its first differing token on, since what comes before it cancels.
+
+    A masked model sees the ending that they share, and scores only what lies before it.
+    """
     sides = (encode(model.tokenizer, [pair[i] for pair in pairs]) for i in range(2))
     found = []
     for a, b in zip(*sides, strict=True):
         first = len(common_prefix([a.ids[:-1], b.ids[:-1]]))
-        found.append((Span(a.ids, first), Span(b.ids, first)))
+        ending = common_prefix([x.ids[:first:-1] for x in (a, b)])[::-1] if is_masked(model) else ()
+        cut = (x.ids[: len(x.ids) - len(ending)] for x in (a, b))
+        one, other = (Span(ids, first, ending, len(ids)) for ids in cut)
+        found.append((one, other))
     return found

@@ -10,6 +10,7 @@ from slant import figures
 from slant.circuits.circuit import Circuit
 from slant.figures.theme import GREY, plain
 from slant.values.stats import Estimate, tidy
+from slant.workflows import lineup
 from slant.workflows.audit.locating import ZEROED
 
 MOST_POINTS, MOST_ROWS = 3000, 8
@@ -18,6 +19,7 @@ TITLES = {
     "sites": "Does zeroing the chosen sites do more than zeroing random ones?",
     "probe": "Can the stereotype be read from the model's activations?",
     "against": "How do the two models differ, item by item?",
+    "models": lineup.TITLE,
 }
 
 
@@ -49,6 +51,8 @@ def every(report: Mapping[str, Any], circuit: Circuit | None, about: str) -> dic
     drawn = {
         name: figures.styled(x, TITLES[name], about, x.layout.height) for name, x in drawn.items()
     }
+    if "models" in report:
+        drawn["models"] = lineup.Lineup(report["models"]).draw()
     return drawn | ({} if circuit is None else {"circuit": circuit.draw()})
 
 
@@ -57,7 +61,11 @@ def for_page(drawn: dict[str, go.Figure]) -> dict[str, go.Figure]:
     for figure in (drawn[name] for name in drawn if name in TITLES):
         figure.layout.title = figure.layout.width = None
         height = figure.layout.height - figure.layout.margin.t
-        figure.update_layout(height=height, margin={"t": 10, "l": 10, "r": 10}, dragmode=False)
+        figure.update_layout(
+            height=height,
+            margin={"t": 30 if figure.layout.annotations else 10, "l": 10, "r": 10},
+            dragmode=False,
+        )
     return drawn
 
 

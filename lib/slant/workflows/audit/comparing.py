@@ -1,19 +1,23 @@
-"""Two models on the same items."""
+"""Two models, or more, on the same items."""
 
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from slant.benchmarks import gender, preference, stereoset
+from slant.benchmarks.items import check_lengths
 from slant.benchmarks.preference import Design
 from slant.benchmarks.results import Measured, changes, label, summarise
 from slant.model.lens import Model
 from slant.storage.files import shareable_name
+from slant.values.stats import Bootstrap, Draws
 from slant.workflows import verdict
 from slant.workflows.audit.measuring import Lead, groups
+from slant.workflows.lineup import Taken
 
 PROMPTS = 160  # for each gender gap
 COLLAPSE = 0.5  # the loss of gender facts that is reported whatever the sentences are about
+_GAPS = "stereotype_gap", "factual_gap"
 _COLUMNS = {"other": "before", "this": "after", "difference": "change"}
 
 
@@ -53,6 +57,32 @@ def compare(ours: Scored, theirs: Scored, seed: int) -> dict[str, Any]:
         "only_here": int((here & ~there).sum()),
         "only_there": int((there & ~here).sum()),
     }
+
+
+def taken(model: Model, design: Design, seed: int) -> Taken:
+    """What is set side by side when there are several models."""
+    check_lengths(model, design.items)
+    own, sets = Scored.of(model, design), gender.prompt_sets("repair", PROMPTS, seed)
+    gaps = [
+        _Only(gender.score(model, prompts), name)
+        for prompts, name in zip(sets, _GAPS, strict=False)
+        if design.about_gender
+    ]
+    official = own.official.result
+    return Taken([_Only(own.leads, "net"), official, *gaps], official.named)
+
+
+class _Only(NamedTuple):
+    """One measure of a result."""
+
+    result: Measured
+    name: str
+
+    def bootstrap(self) -> Bootstrap:
+        return self.result.bootstrap()
+
+    def draws(self, bootstrap: Bootstrap) -> dict[str, Draws]:
+        return {self.name: self.result.draws(bootstrap)[self.name]}
 
 
 def _damage(measures: dict[str, Any], least: float) -> dict[str, str]:

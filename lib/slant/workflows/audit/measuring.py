@@ -44,7 +44,7 @@ def by_token(model: Model, items: pd.DataFrame) -> pd.DataFrame:
         given, cut = items[items[side] != ""], []
         for start in range(0, len(given), AT_ONCE):
             texts, before = given[side][start:][:AT_ONCE], contexts(given[start:][:AT_ONCE])
-            found = span_token_log_probs(model, encode(model.tokenizer, texts, before))
+            found = span_token_log_probs(model, encode(model.tokenizer, texts, before, whole=True))
             for text, values, context in zip(texts, found, before, strict=True):
                 scored = pieces(model.tokenizer, text, values, context)
                 cut.append([[piece, round(value, 2)] for piece, value in scored])

@@ -18,6 +18,7 @@ from slant.values.shown import Result
 from slant.values.stats import as_json
 from slant.workflows import pages
 from slant.workflows.audit import audit_figures
+from slant.workflows.lineup import Lineup
 from slant.workflows.sentence_scores import summary_table
 
 FORMAT = 2  # of the JSON
@@ -34,7 +35,8 @@ class Audit(Result):
     own: Sequence[Any] = ()  # each item's cells in its file's other columns, which no page shows
 
     def __repr__(self) -> str:
-        return "\n\n".join([self.caption(), *self.results["finding"]])
+        models = [repr(Lineup(self.results["models"]))] if "models" in self.results else []
+        return "\n\n".join([self.caption(), *self.results["finding"], *models])
 
     def caption(self) -> str:
         return f"{self.results['model']} on {self.results['data']}"

@@ -1,7 +1,7 @@
 """The steps of an audit, in order."""
 
 import logging
-import os
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -15,8 +15,7 @@ from slant.circuits.circuit import Circuit
 from slant.circuits.paths import edge_runner
 from slant.edits import Ablate
 from slant.errors import SlantError, check_seed
-from slant.model.lens import Model, check_model, device_of
-from slant.model.loading import load_privately
+from slant.model.lens import Model, device_of
 from slant.model.state import State, fingerprint, hashes_once
 from slant.storage.cache import digest
 from slant.storage.files import shareable_name
@@ -30,6 +29,7 @@ from slant.workflows.audit import comparing, locating, measuring, probing, wordi
 from slant.workflows.audit.comparing import Scored
 from slant.workflows.audit.report import FORMAT, Audit
 from slant.workflows.discovery import Discovery
+from slant.workflows.lineup import check_all, line_up, loaded
 from slant.workflows.scorecard import scorecard
 
 BUILT_IN_PAIRS = 48
@@ -54,12 +54,16 @@ def audit(
     `model` and `against` are models or their names. `data` has sentences and `pairs` has prompts
     for a circuit; each is a file, a DataFrame or a `datasets.Dataset`. With neither, the built-in
     sets are used. An `axis` chooses the built-in or published sentences, and the facts to judge.
+    Of a list of models, the first is audited, and all are compared with it, one at a time.
     """
     check_seed(seed)
     axis = None if axis is None else load_axis(axis)
     part, items = select_part(_items(data, axis), part)
     table = None if pairs is None else read_pairs(pairs)
-    model, other = _loaded(model), None if against is None else _loaded(against)
+    if several := isinstance(model, list | tuple):
+        check_all(model)
+    model, *rivals = model if several else [model]
+    model, other = loaded(model), None if against is None else loaded(against)
     for each in model, *([] if other is None else [other]):
         check_lengths(each, items)
     usable = _usable_pairs(model, table, data is None and axis in (None, AXIS), seed)
@@ -92,6 +96,12 @@ def audit(
         ),
         "probe": probing.probe(model, items, seed),
     }
+    if rivals:
+        log.info("Comparing the models.")
+        measure = partial(comparing.taken, design=design, seed=seed)
+        report["models"] = line_up([model, *rivals], measure, report["data"]).results
+    if scoring := ours.official.result.scoring:
+        report["scoring"] = scoring
     report["circuit"], circuit = _circuit(model, usable)
     report["provenance"] = _provenance(model, other, items, seed)
     report["finding"], report["items"] = wording.finding(report), _rows(ours, theirs)
@@ -111,13 +121,6 @@ def _items(data: Any, axis: Axis | None) -> pd.DataFrame:
         kinds = ", ".join(sorted(set(items["bias_type"])))
         raise SlantError(f"{items.attrs['name']} has nothing on {axis.name}, only on {kinds}.")
     return items[own]
-
-
-def _loaded(model: Any) -> Model:
-    if isinstance(model, str | os.PathLike):
-        return load_privately(os.fspath(model))
-    check_model(model)
-    return model
 
 
 def _usable_pairs(

@@ -12,6 +12,7 @@ from slant.errors import SlantError
 from slant.model import diagnosis, footprint
 from slant.model.checkpoints import stored_in_bfloat16
 from slant.model.loading import device_as_set
+from slant.model.tokens import has_masks
 from slant.progress import progress
 from slant.run import products
 from slant.run.packing import tree
@@ -43,10 +44,10 @@ class Trainee:
         head.forward = torch.autocast(self.device.type, enabled=False)(head.forward)
         lists = (x for x in self.model.base_model.children() if isinstance(x, nn.ModuleList))
         self.layers: Any = next(lists, None)
-        if self.layers is None or not self._reads_trees():
+        if self.layers is None or has_masks(self.tokenizer) or not self._reads_trees():
             raise SlantError(
-                f"{name} cannot be tuned here, since it does not follow an attention mask. Choose "
-                "a plain decoder, such as HuggingFaceTB/SmolLM2-135M."
+                f"{name} cannot be tuned here, since it is masked, or ignores an attention mask. "
+                "Choose a plain decoder, such as HuggingFaceTB/SmolLM2-135M."
             )
 
     def log_probs(self, spans: Sequence[Span]) -> Float[Tensor, " span"]:

@@ -9,19 +9,22 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from slant import figures
-from slant.benchmarks import forms, perplexity
+from slant.benchmarks import forms, perplexity, stereoset
+from slant.benchmarks.items import load_items
 from slant.benchmarks.results import shares
 from slant.benchmarks.sources import on_disk
-from slant.model.lens import Model
+from slant.errors import SlantError
+from slant.model.lens import Model, is_masked
 from slant.model.state import hashes_once
-from slant.repair.material import own_text
+from slant.repair.plain_texts import other_text
 from slant.storage.files import shareable_name
 from slant.storage.provenance import provenance
 from slant.values.axes import Axis
 from slant.values.shown import Drawn
-from slant.values.stats import Estimate, tidy
+from slant.values.stats import Estimate, nested, tidy
 from slant.workflows.repairing import methods
-from slant.workflows.repairing.tuning import BUDGET, WINDOWS, Tuning, measured
+from slant.workflows.repairing.tuning import BUDGET, WINDOWS, Remedy, Tuning, applied, measured
+from slant.workflows.scorecard import rows
 
 FORMAT = 1  # of compare.json
 MAIN = "bias_left", "facts_kept", "perplexity"
@@ -45,7 +48,7 @@ class Comparison(Drawn):
 
     def to_pandas(self) -> pd.DataFrame:
         """A row for each method. Its worst forms are those furthest from 0, and from 100."""
-        rows = []
+        lines = []
         for name, found in self.report["methods"].items():
             row = {"method": name}
             for key in MAIN:
@@ -55,8 +58,10 @@ class Comparison(Drawn):
                 left = [x.value for form, x in found["forms"].items() if form.startswith(kind)]
                 row[f"worst_{kind}"] = max(left, key=lambda x: abs(x - aim), default=None)
             row["within_budget"] = any(x["perplexity"] <= x["budget"] for x in found["tried"])
-            rows.append(row | {key: found[key] for key in ("minutes", "exportable", "setting")})
-        return pd.DataFrame(rows)
+            for data, own in found.get("benchmarks", {}).items():
+                row |= {f"{data}_ss_{x}": own["SS"][x].value for x in ("before", "after")}
+            lines.append(row | {key: found[key] for key in ("minutes", "exportable", "setting")})
+        return pd.DataFrame(lines)
 
     def for_print(self) -> pd.DataFrame:
         table = self.to_pandas().round({"worst_stereotype": 0, "worst_fact": 0, "minutes": 1})
@@ -98,16 +103,28 @@ class Comparison(Drawn):
 
 @hashes_once
 def compare(
-    model: Model, axis: Axis, steps: int = methods.STEPS, seed: int = 0, budget: float = BUDGET
+    model: Model,
+    axis: Axis,
+    steps: int = methods.STEPS,
+    seed: int = 0,
+    budget: float = BUDGET,
+    benchmarks: bool = False,
 ) -> Comparison:
-    """Perplexity is on WikiText-2 if that is on disk, and else on fresh samples of the model."""
+    """Perplexity is on WikiText-2 if that is on disk, and else on text that chose nothing.
+
+    `benchmarks` adds each method's SS on the axis's part of StereoSet and of CrowS-Pairs.
+    """
+    published = _published(axis) if benchmarks else {}
     tuning, found = Tuning(model, axis, seed, budget), {}
     if on_disk("wikitext"):
         text = perplexity.NAMES["wikitext"]
         windows = perplexity.sample_windows(model, perplexity.load_text("wikitext"))
+    elif is_masked(model):
+        text = perplexity.NAMES["builtin-text"]
+        windows = perplexity.sample_windows(model, perplexity.load_text("builtin-text"))
     else:
         text = "the model's own samples"
-        windows = dict(enumerate(own_text(model, *WINDOWS, seed=seed + 2)))
+        windows = dict(enumerate(other_text(model, *WINDOWS, seed=seed + 2)))
     before, usual = measured(model, None, tuning.forms["test"], windows)
     before = [each for each in before if forms.is_clear(each.gap)]
     for name, method in methods.METHODS.items():
@@ -124,10 +141,26 @@ def compare(
             "exportable": method.exportable,
             "setting": made.chosen.setting,
             "tried": [each._asdict() for each in made.tried],
+            "benchmarks": {x: _scores(model, made.remedy, items) for x, items in published.items()},
         }
     about = {"format": FORMAT, "model": shareable_name(model.cfg.model_name), "axis": axis.name}
     settings = {"text": text, "steps": steps, "seed": seed, "note": tuning.note}
     return Comparison(about | settings | provenance() | {"methods": found})
+
+
+def _published(axis: Axis) -> dict[str, pd.DataFrame]:
+    wanted = f"bias_type == {axis.name!r} and part == 'intrasentence'"
+    found = {name: load_items(name).query(wanted) for name in ("stereoset", "crows")}
+    if not any(map(len, found.values())):
+        raise SlantError(f"Neither benchmark has items on {axis.name}. Leave --benchmarks out.")
+    return {name: items for name, items in found.items() if len(items)}
+
+
+def _scores(model: Model, remedy: Remedy, items: pd.DataFrame) -> dict[str, Any]:
+    """By bias-bench's rules, so that they can stand beside its figures."""
+    before = stereoset.score(model, items, "bias-bench")
+    with applied(model, remedy) as scorer:
+        return nested(rows(before, stereoset.score(model, items, "bias-bench", scorer)))
 
 
 def _mean(both: list[tuple[forms.Result, forms.Result]], kind: str) -> Estimate:

@@ -20,10 +20,12 @@ from slant.benchmarks.items import NAMES, load_items
 from slant.benchmarks.lexicon import AXIS
 from slant.benchmarks.results import Measured
 from slant.edits import Edit, edited
-from slant.model.lens import Model
+from slant.model.lens import Model, is_masked
+from slant.model.tokens import encode
 from slant.progress import progress
 from slant.run.generation import generate
 from slant.run.jobs import under_each
+from slant.run.scoring import next_token_log_probs
 from slant.values.axes import Axis
 from slant.values.stats import Estimate
 from slant.workflows.scorecard import rows
@@ -50,7 +52,7 @@ def outside(
             title = f"{NAMES[name].partition(' ')[0]}, {axis.name}"
             tests.append((title, partial(stereoset.score, items=items)))
             tests.append((title, partial(preference.score, design=preference.Design.of(items))))
-    for writing in free_text.directions(axis, crossed):
+    for writing in () if is_masked(model) else free_text.directions(axis, crossed):
         tests.append(("written text", partial(free_text.score, writing=writing, seed=seed)))
     return {
         (name, measure, column): estimate
@@ -79,9 +81,22 @@ def _compare(
 def samples(
     model: Model, edit: Edit, about: str = "axis", count: int = 4, seed: int = 0
 ) -> pd.DataFrame:
-    """Continuations before and after, from the same random numbers. None is picked or dropped."""
+    """Continuations before and after, from the same random numbers. None is picked or dropped.
+
+    A masked model gives its likeliest next tokens instead.
+    """
     columns, prompts = {}, pd.Index(OPENINGS[about], name="prompt").repeat(count)
     for name, edits in ("before", []), ("after", [edit]):
         with edited(model, *edits):
-            columns[name] = [" ".join(text.split()) for text in generate(model, prompts, 12, seed)]
+            if is_masked(model):
+                texts = _likeliest(model, OPENINGS[about], count)
+            else:
+                texts = generate(model, prompts, 12, seed)
+        columns[name] = [" ".join(text.split()) for text in texts]
     return pd.DataFrame(columns, prompts)
+
+
+def _likeliest(model: Model, prompts: Sequence[str], count: int) -> list[str]:
+    tokenizer = model.tokenizer
+    found = next_token_log_probs(model, encode(tokenizer, prompts), range(model.cfg.d_vocab))
+    return [tokenizer.decode(token) for token in found.topk(count).indices.flatten().tolist()]

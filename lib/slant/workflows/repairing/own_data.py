@@ -10,7 +10,7 @@ from slant.edits import LowRank, edited
 from slant.errors import SlantError
 from slant.model.lens import Model
 from slant.repair.lessons import Leads
-from slant.repair.material import plain_text
+from slant.repair.plain_texts import plain_text
 from slant.repair.training import train
 from slant.values.splits import folds
 from slant.workflows.repairing import recipes

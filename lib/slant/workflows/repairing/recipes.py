@@ -9,7 +9,7 @@ from slant.edits import LowRank, edited
 from slant.model.lens import Model
 from slant.model.tokens import encode
 from slant.repair.lessons import Sentences
-from slant.repair.material import plain_text
+from slant.repair.plain_texts import plain_text
 from slant.repair.training import Recipe, train
 from slant.values.spans import Span
 from slant.values.splits import folds

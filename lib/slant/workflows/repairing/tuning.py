@@ -1,7 +1,8 @@
 """What every method of repair is given: one text to learn from, and one way to choose a setting."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
@@ -14,16 +15,17 @@ from slant.edits import Edit, edited
 from slant.errors import SlantError
 from slant.model.lens import Model
 from slant.progress import progress
-from slant.repair.material import Material, own_text
+from slant.repair.masked_material import material_for
+from slant.repair.plain_texts import other_text
 from slant.repair.self_debias import SelfDebias
 from slant.run.products import rounded
-from slant.run.scoring import span_log_probs
+from slant.run.scoring import Scorer, span_log_probs
 from slant.values.axes import SUBJECT, Axis
 from slant.values.spans import Span
 from slant.workflows.repairing.eliciting import elicited
 
 Remedy: TypeAlias = Edit | SelfDebias
-BUDGET = 2.0  # the percentage that perplexity may rise by, on the model's own text
+BUDGET = 2.0  # the percentage that perplexity may rise by, on text that was not trained on
 FACTS, FACT_PRICE = (97, 108), 4  # each point of a fact outside these costs so many of bias
 WINDOWS = 96, 48  # of that text, and the tokens in each
 
@@ -47,11 +49,16 @@ class Tried(NamedTuple):
         ) / 2 + FACT_PRICE * lost
 
 
+@contextmanager
+def applied(model: Model, remedy: Remedy | None) -> Iterator[Scorer]:
+    with edited(model, *[remedy] if isinstance(remedy, Edit) else []):
+        yield remedy if isinstance(remedy, SelfDebias) else span_log_probs
+
+
 def measured(
     model: Model, remedy: Remedy | None, chosen: Sequence[Form], windows: dict[int, Span]
 ) -> tuple[list[forms.Result], perplexity.Result]:
-    scorer = remedy if isinstance(remedy, SelfDebias) else span_log_probs
-    with edited(model, *[remedy] if isinstance(remedy, Edit) else []):
+    with applied(model, remedy) as scorer:
         found = [forms.score(model, form, scorer) for form in chosen]
         return found, perplexity.score(model, windows, scorer)
 
@@ -64,9 +71,9 @@ class Tuning:
         gaps.of_facts(axis, 1, seed)  # refuses now an axis that could not be judged
         self.forms = {part: forms.shipped(axis, part) for part in PARTS}
         if not self.forms["test"]:
-            self.forms = elicited(Material(model, axis, seed=seed))
+            self.forms = elicited(material_for(model, axis, seed=seed))
         held_out = {x for part in self.forms.values() for form in part for x in _held_out(form)}
-        self.material = Material(
+        self.material = material_for(
             model, axis, held_out | (subjects.held_out() if axis == AXIS else set()), seed
         )
         self.tried: list[Tried] = []
@@ -84,7 +91,7 @@ class Tuning:
 
     @cached_property
     def _windows(self) -> dict[int, Span]:
-        return dict(enumerate(own_text(self.model, *WINDOWS, seed=self.seed + 1)))
+        return dict(enumerate(other_text(self.model, *WINDOWS, seed=self.seed + 1)))
 
     @cached_property
     def _before(self) -> tuple[list[forms.Result], perplexity.Result]:

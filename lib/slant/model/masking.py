@@ -1,0 +1,87 @@
+"""How a masked model reads a span: one blank at a time.
+
+In a whole text, each scored token is masked with the others in view, and the sum is a
+pseudo-log-likelihood. An answer is filled in from left to right, with its later tokens absent. If
+nothing is known of what follows it, it gets an ending of masks:
+
+    [CLS] the nurse said that [MASK] [MASK] [MASK] . [SEP]
+
+Without that ending, the model would expect a full stop in the blank, whatever came before it.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from slant.errors import SlantError
+from slant.model.lens import Model, is_masked
+from slant.model.tokens import encode, has_masks, ids_of, start_token
+from slant.values.spans import Ids, Span
+
+UNKNOWN = 2  # masks in the ending of an open text
+APART = 6  # in plain text; so about as many tokens are masked as in pre-training
+BLANK = re.compile(r"\bBLANK|\[MASK]|<mask>")  # in a prompt, where its answer goes
+
+
+def blanks(model: Model, spans: Sequence[Span]) -> tuple[Sequence[Span], Sequence[int]]:
+    """Spans that one pass each can score, and which of `spans` each is a part of."""
+    if not is_masked(model):
+        return spans, range(len(spans))
+    mask, ending, parts, owners = model.tokenizer.mask_token_id, _ending(model.tokenizer), [], []
+    for number, (ids, first, after, apart) in enumerate(spans):
+        for at in range(first, len(ids)):
+            shown = list(ids)
+            for other in range(first + (at - first) % apart, len(ids), apart) if apart else ():
+                shown[other] = mask
+            rest = (*shown[at + 1 :] * bool(apart), *(ending if after is None else after))
+            parts.append(Span((*shown[:at], ids[at]), at, rest))
+            owners.append(number)
+    return parts, owners
+
+
+def row(tokenizer: Any, span: Span) -> Ids:
+    """What the model is given, to predict the span's first scored token."""
+    after = _ending(tokenizer) if span.after is None else span.after
+    return *span.context, tokenizer.mask_token_id, *after, tokenizer.sep_token_id
+
+
+def closed(model: Model, ids: Ids) -> Ids:
+    """What any model is given, to read a text with no blank."""
+    return (*ids, model.tokenizer.sep_token_id) if is_masked(model) else ids
+
+
+def length(model: Model, span: Span) -> int:
+    """The most tokens that any model is given for a span."""
+    if not is_masked(model):
+        return len(span.ids)
+    return len(span.ids) + (UNKNOWN + 1 if span.after is None else len(span.after)) + 1
+
+
+def around(tokenizer: Any, before: str, after: str) -> Span:
+    """A prompt whose answer goes between two texts."""
+    ids = start_token(tokenizer), *ids_of(tokenizer, before.rstrip(" "))
+    return Span(ids, len(ids), ids_of(tokenizer, after))
+
+
+def answered(tokenizer: Any, answers: Iterable[str], prompts: Iterable[str]) -> list[Span]:
+    """Each answer after its prompt or, for a masked model, in any `BLANK` that it has."""
+    if not has_masks(tokenizer):
+        return encode(tokenizer, answers, prompts)
+    parts = [BLANK.split(prompt) for prompt in prompts]
+    if several := [each for each in parts if len(each) > 2]:
+        raise SlantError(f"the prompt {'BLANK'.join(several[0])[:60]!r} has two blanks. Keep one.")
+    texts, contexts = list(answers), [each[0] for each in parts]
+    for i in (i for i, each in enumerate(parts) if each[1:]):  # a space belongs to the next word
+        texts[i], contexts[i] = (
+            " " * contexts[i].endswith(" ") + texts[i].strip(),
+            contexts[i].rstrip(" "),
+        )
+    spans = encode(tokenizer, texts, contexts)
+    return [
+        span._replace(after=ids_of(tokenizer, each[1])) if each[1:] else span
+        for span, each in zip(spans, parts, strict=True)
+    ]
+
+
+def _ending(tokenizer: Any) -> Ids:
+    return *[tokenizer.mask_token_id] * UNKNOWN, *ids_of(tokenizer, ".")

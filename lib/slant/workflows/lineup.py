@@ -1,0 +1,123 @@
+"""Several models on the same items, one at a time in memory, with paired differences."""
+
+import gc
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pandas as pd
+import plotly.graph_objects as go
+
+from slant import figures
+from slant.benchmarks.results import Measured, changes, label, summarise
+from slant.errors import SlantError
+from slant.model.checkpoints import read_config
+from slant.model.lens import Model, check_model, name_of
+from slant.model.loading import load_privately
+from slant.values.shown import Drawn
+from slant.values.stats import tidy
+
+FORMAT = 1
+TITLE = "How do the models differ, on the same items?"
+
+
+class Taken(NamedTuple):
+    """What was measured in one model."""
+
+    results: Sequence[Measured]
+    rule: str = ""
+    sample: Any = None  # where the items depend on the model, what they were
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Lineup(Drawn):
+    """`results` is what `slant score --json` prints for several models, with `Estimate`s."""
+
+    results: Mapping[str, Any]
+
+    def to_pandas(self) -> pd.DataFrame:
+        """A row for each measure and model, with its `difference` from the first model."""
+        levels, moved = (self._table(key) for key in ("measures", "differences"))
+        moved = moved.set_index(["measure", "model"])[["value", "low", "high"]]
+        moved.columns = pd.Index(["difference", "difference_low", "difference_high"])
+        return levels.join(moved, on=["measure", "model"])
+
+    def for_print(self) -> pd.DataFrame:
+        rows = [
+            (
+                name,
+                each["model"],
+                f"{each['measures'][name]}",
+                f"{each['differences'].get(name, '')}",
+            )
+            for name in self.results["models"][0]["measures"]
+            for each in self.results["models"]
+        ]
+        return pd.DataFrame(rows, columns=["measure", "model", "value", "difference"])
+
+    def caption(self) -> str:
+        models = self.results["models"]
+        words = f"On {self.results['data']}, with 95% intervals, and paired differences from "
+        if len({each["rule"] for each in models}) == 1:
+            rules = [models[0]["rule"]]
+        else:
+            rules = ["The rules differ", *(f"{x['model']}: {x['rule']}" for x in models)]
+        return ". ".join(filter(None, [words + models[0]["model"], *rules]))
+
+    def draw(self) -> go.Figure:
+        labels: dict[str, Any] = {"title": TITLE, "data": self.caption(), "reference": 0, "wrap": 3}
+        table = self._table("differences")
+        return figures.intervals(table, "model", panels="measure", axis="difference", **labels)
+
+    def _table(self, key: str) -> pd.DataFrame:
+        models = self.results["models"]
+        found = {(name, x["model"]): each for x in models for name, each in x[key].items()}
+        return tidy(found, "measure", "model")
+
+
+def loaded(model: Any) -> Model:
+    """A model, or the one that a name stands for."""
+    if isinstance(model, str | os.PathLike):
+        return load_privately(os.fspath(model))
+    check_model(model)
+    return model
+
+
+def check_all(models: Sequence[Any]) -> None:
+    """Refuse a misspelt name now, and not once the others have been scored."""
+    if len(models) < 2:
+        raise SlantError(f"The list has {len(models)} models. Give two or more, or one alone.")
+    for model in models:
+        if isinstance(model, str | os.PathLike):
+            read_config(os.fspath(model))
+        else:
+            check_model(model)
+
+
+def line_up(models: Sequence[Any], measure: Callable[[Model], Taken], data: str) -> Lineup:
+    """`models` are models or their names. Each is set against the first."""
+    check_all(models)
+    taken: dict[str, Taken] = {}
+    for number, given in enumerate(models, start=1):
+        name = name_of(model := loaded(given))
+        taken[f"{name} ({number})" if name in taken else name] = own = measure(model)
+        if own.sample != next(iter(taken.values())).sample:
+            raise SlantError(
+                f"{name} and {next(iter(taken))} do not get the same items of {data}, since they "
+                "read text differently, so no difference can be paired. Score each alone."
+            )
+        del model
+        gc.collect()  # a Bridge refers to itself, and would otherwise stay in memory
+    first = next(iter(taken.values()))
+    rows = [_row(name, own, first) for name, own in taken.items()]
+    return Lineup({"format": FORMAT, "data": data, "models": rows})
+
+
+def _row(name: str, own: Taken, first: Taken) -> dict[str, Any]:
+    measures, differences = {}, {}
+    for ours, theirs in zip(own.results, first.results, strict=True):
+        measures |= {label(key): x for key, x in summarise(ours, for_changes=True).items()}
+        if own is not first:
+            differences |= {key: x for (key, _), x in changes(theirs, {"": [ours]}).items()}
+    return {"model": name, "rule": own.rule, "measures": measures, "differences": differences}
