@@ -84,9 +84,10 @@ def _one_layer(asked: Asked, layer: int, alphas: Float[Tensor, " step"]) -> tupl
         seen["scaled"] = (x * gains.to(x).view(-1, x.shape[1], 1)).requires_grad_()
         return seen["scaled"]
 
-    taps = {Neuron.hook_at(layer): scale} | _holding_the_norm(
-        asked.runner.model, layer, len(alphas)
-    )
+    taps = {
+        Neuron.hook_at(layer): scale,
+        **_holding_the_norm(asked.runner.model, layer, len(alphas)),
+    }
     values = asked.run(asked.clean, taps, copies=len(alphas))
     (gradient,) = torch.autograd.grad(values.sum(), seen["scaled"])
     mean = gradient.view(*gains.shape, -1)[:-2].float().mean(0)

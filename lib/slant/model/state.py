@@ -151,5 +151,6 @@ def _is_plumbing(hook: Any) -> bool:
     if getattr(hook, "__module__", None) == "transformer_lens.hook_points":  # it wraps a hook
         inner = inspect.getclosurevars(hook).nonlocals.get("hook")  # BERT's MLPs each have two
         return getattr(inner, "__module__", None) == "transformer_lens.model_bridge.component_setup"
+    hook = hook.func if isinstance(hook, functools.partial) else hook  # as Granite's are
     owners = ("slant.model.", "transformers.", "transformer_lens.model_bridge.")
     return (getattr(hook, "__module__", None) or "").startswith(owners)

@@ -16,7 +16,7 @@ from slant.model.checkpoints import read_config
 from slant.model.lens import Model, check_model, name_of
 from slant.model.loading import load_privately
 from slant.values.shown import Drawn
-from slant.values.stats import tidy
+from slant.values.stats import Estimate, tidy
 
 FORMAT = 1
 TITLE = "How do the models differ, on the same items?"
@@ -115,7 +115,7 @@ def line_up(models: Sequence[Any], measure: Callable[[Model], Taken], data: str)
 
 
 def _row(name: str, own: Taken, first: Taken) -> dict[str, Any]:
-    measures, differences = {}, {}
+    measures, differences = dict[str, Estimate](), dict[str, Estimate]()
     for ours, theirs in zip(own.results, first.results, strict=True):
         measures |= {label(key): x for key, x in summarise(ours, for_changes=True).items()}
         if own is not first:
