@@ -51,7 +51,7 @@ def _tokens(model: Model, battery: Battery, with_mmlu: bool) -> int:
     texts = [prompt for table in battery.prompts.values() for prompt in table["prompt"]]
     if battery.sentences is not None:
         texts += filter(None, battery.sentences[list(CANDIDATES)].to_numpy().flat)
-    asked = []
+    asked: list[tuple[str, list[str]]] = []
     if battery.bbq is not None:
         asked += zip(bbq.stems(battery.bbq), battery.bbq["options"], strict=True)
     if with_mmlu and (exam := battery.mmlu) is not None:
