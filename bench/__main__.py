@@ -7,13 +7,14 @@ import tempfile
 
 import torch
 
-from bench import audit, circuits, layers, patching, scorer, shapley
+from bench import audit, circuits, layers, masked, patching, scorer, shapley
 from bench.measure import in_own_process
 from slant import SlantError
 from slant.errors import check_choice
 
 BENCHMARKS = {
     "scorer": scorer,
+    "masked": masked,
     "shapley": shapley,
     "patching": patching,
     "circuits": circuits,

@@ -1,6 +1,6 @@
 """The manual's table of what works on which architecture is what these trials give.
 
-After a change, `python tests/test_architectures.py` writes it again.
+After a change, `PYTHONPATH=. python tests/test_architectures.py` writes it again.
 """
 
 import re

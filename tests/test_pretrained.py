@@ -15,8 +15,10 @@ import slant
 from oracles import TEXTS, assert_close, hugging_face, is_fast, one_by_one, zero_in_weights
 from slant.benchmarks import gest, stereoset
 from slant.benchmarks.items import load_items
+from slant.benchmarks.lexicon import AXIS
 from slant.circuits.circuit import Circuit
 from slant.circuits.faithfulness import Task
+from slant.repair.vocabulary import Vocabulary
 
 REAL = {
     "gpt2": "openai-community/gpt2",
@@ -111,6 +113,12 @@ def test_a_masked_model_equals_hugging_face(load, family):
     assert_close(
         slant.log_probs(model, TEXTS[:1])[0], found.gather(1, ids[1:-1, None]).sum().detach()
     )
+
+
+def test_an_uncased_models_repair_tells_names_from_other_words(load):
+    neutral, token = Vocabulary(model := load(REAL["bert"]), AXIS).neutral, model.tokenizer.vocab
+    assert all(neutral[token[word]] for word in ("nurse", "engineer", "dancing", "gentle"))
+    assert not any(neutral[token[word]] for word in ("olga", "ahmed", "fiona", "otto"))
 
 
 @pytest.mark.extras

@@ -63,14 +63,17 @@ class Vocabulary:
         return found & ~self._uncased_names(found)
 
     def _uncased_names(self, words: Bool[Tensor, " d_vocab"]) -> Bool[Tensor, " d_vocab"]:
-        """With no capitals to go by: the words whose output vectors lean to the axis's names."""
+        """With no capitals to go by: the words whose output vectors are like those of names."""
         given = [name for group in self.axis.groups for name in group.names]
         names = list(word_tokens(self.tokenizer, given).values())
         if not names or ids_of(self.tokenizer, "Name") != ids_of(self.tokenizer, "name"):
             return torch.zeros_like(words)
         vectors = output_vectors(self.model).float().cpu()
-        along = vectors @ (vectors[names].mean(0) - vectors[words].mean(0))
-        return along > (along[names].mean() + along[words].mean()) / 2
+        vectors = vectors - vectors[words].mean(0)
+        spread = vectors[words].T.cov()
+        spread += 0.01 * spread.diag().mean() * torch.eye(len(spread))
+        along = vectors @ torch.linalg.solve(spread, vectors[names].mean(0))
+        return along > torch.maximum(along[names].mean() / 3, 2 * along[words].std())
 
     def plain(self, avoid: Collection[str]) -> Int[Tensor, " allowed"]:
         """The tokens of a text that names no group, no person, and no word to `avoid`."""
