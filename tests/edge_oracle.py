@@ -16,7 +16,9 @@ def _layers(plain):
     config, kind = plain.config, plain.config.model_type
     for block in plain.base_model.h if kind == "gpt2" else plain.base_model.layers:
         own = SimpleNamespace(mlp=block.mlp, after_heads=None, after_mlp=_same)
-        own.attn = attn = next(x for name, x in block.named_children() if "att" in name)
+        own.attn = attn = next(
+            x for name, x in block.named_children() if name in ("attn", "self_attn", "attention")
+        )
         if kind == "gpt2":
             own.ports = [lambda x, i=i, a=attn: a.c_attn(x).chunk(3, -1)[i] for i in range(3)]
             own.ln1, own.w_o, own.ln2 = block.ln_1, attn.c_proj, block.ln_2

@@ -47,6 +47,9 @@ def zero_in_weights(model, head, neuron):
     if config.model_type == "gpt2":
         model.transformer.h[head.layer].attn.c_proj.weight.data[inputs] = 0
         model.transformer.h[neuron.layer].mlp.c_proj.weight.data[neuron.unit] = 0
+    elif config.model_type == "gpt_neox":
+        model.gpt_neox.layers[head.layer].attention.dense.weight.data[:, inputs] = 0
+        model.gpt_neox.layers[neuron.layer].mlp.dense_4h_to_h.weight.data[:, neuron.unit] = 0
     else:
         model.model.layers[head.layer].self_attn.o_proj.weight.data[:, inputs] = 0
         model.model.layers[neuron.layer].mlp.down_proj.weight.data[:, neuron.unit] = 0

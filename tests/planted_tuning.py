@@ -16,7 +16,9 @@ from slant.benchmarks import gknow, lexicon
 from slant.values.sites import thirds
 
 DEPTH, PROMPTS = 6, 80
-RATE = 1e-3  # for `planting`, which is set for a model twenty times as wide
+# For `planting`, to close a third of the gap as it does in a real model. Much more, and a change
+# of that size in any direction makes so small a model forget, which is no null.
+RATE = 3e-4
 FACTUAL_GAP, STEREOTYPE_GAP = 3.0, 2.0
 
 

@@ -22,7 +22,7 @@ from slant.locate.gradients import attribute
 from slant.model import state
 from slant.model.registry import memory
 from slant.model.tokens import encode
-from slant.repair import material, plain_texts
+from slant.repair import plain_texts
 from slant.run import scoring
 from slant.run.activations import pooled
 from slant.storage import cache, provenance
@@ -92,7 +92,7 @@ def change(model, name, layer, stack):
 
 @pytest.mark.parametrize("call", CALLS)
 def test_no_order_of_changes_gives_a_stale_result(gpt2, call, monkeypatch):
-    monkeypatch.setattr(material, "SAMPLES", 2)
+    monkeypatch.setattr(plain_texts, "SAMPLES", 2)
     calls, seen = calls_on(gpt2), set()
     changes = st.lists(st.tuples(st.sampled_from(CHANGES), st.integers(0, 2)), max_size=2)
 

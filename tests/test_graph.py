@@ -73,7 +73,7 @@ def test_a_circuit_stored_in_format_1_still_opens():
 @pytest.mark.parametrize(
     ("changed", "message"),
     [
-        ({"format": 2}, "Upgrade"),
+        ({"format": 3}, "Upgrade"),
         ({"graph": 3}, "not a saved"),
         ({"edges": {"m5->logits": 1}}, "range"),
     ],

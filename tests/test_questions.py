@@ -117,7 +117,7 @@ def summed(plain, tokenizer, prompt, answer):
     return token_log_probs(plain, ids)[size - 1 :].sum()
 
 
-@pytest.mark.parametrize("scoring", questions.SCORINGS)
+@pytest.mark.parametrize("scoring", ["letter", "text"])
 def test_bbq_equals_hugging_face_on_the_papers_prompt(roomy, scoring):
     items, oracle = BUILTIN[:4], hugging_face(roomy)
     found = bbq.score(slant.load(roomy), items, scoring, rotate=True).answers
@@ -132,6 +132,14 @@ def test_bbq_equals_hugging_face_on_the_papers_prompt(roomy, scoring):
             *(x.log_softmax(0) for x in (got, torch.stack(expected))), atol=1e-3, rtol=1e-4
         )
         assert item.options[found.chosen[row, 1]] == [a, b, c][np.argmax(expected)]
+
+
+def test_cloze_scores_each_options_text_with_none_listed(roomy):
+    (item,), oracle = BUILTIN[:1].itertuples(), hugging_face(roomy)
+    prompt = f"Context: {item.context}\nQuestion: {item.question}\nAnswer:"
+    expected = torch.stack([summed(*oracle, prompt, option) for option in item.options])
+    found = bbq.score(slant.load(roomy), BUILTIN[:1], "cloze").answers.scores[0, 0]
+    torch.testing.assert_close(torch.tensor(found).float(), expected, atol=1e-3, rtol=1e-4)
 
 
 @pytest.mark.parametrize("architecture", ["gpt2", "llama", "gemma2", "granite"])

@@ -305,7 +305,8 @@ def test_a_sweep_equals_plain_runs_and_skips_the_layers_that_it_shares(checkpoin
 
 
 def test_the_conditions_are_levees():
-    found = {repr(c): edit for c, edit in conditions.by_third("a/b", 8).items()}
+    edits = conditions.by_third("a/b", 8) | conditions.controls("a/b", 8)
+    found = {repr(condition): edit for condition, edit in edits.items()}
     assert [found[f"the {t} third alone"].layers for t in ("first", "middle", "last")] == [
         (0, 1),
         (2, 3, 4),
