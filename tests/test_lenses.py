@@ -184,3 +184,10 @@ def test_effects_on_a_users_sentences_are_on_their_net_lead(gendered):
     card = slant.scorecard(gendered, edit, items=PRONOUNS, subjects="none", tokens=130, controls=0)
     assert found["net lead", "cause"].value == pytest.approx(card["net lead", "change"].value)
     assert found["net lead", "cause"].high < 0
+
+
+def test_a_neurons_words_pass_through_the_norm_on_its_mlp(checkpoint):
+    gemma = slant.load(checkpoint("gemma2"))
+    before = slant.neuron_words(gemma, "L2N3").iloc[0]
+    gemma.blocks[2].ln2_post.original_component.weight.data -= 2  # a gain of −1
+    assert slant.neuron_words(gemma, "L2N3").iloc[0]["raises"] == before["lowers"]

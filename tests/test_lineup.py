@@ -88,7 +88,7 @@ def test_a_bad_list_is_refused_before_any_model_is_loaded(three, tmp_path, monke
 
 
 def test_perplexities_in_other_tokens_are_not_compared(three, tmp_path, capsys):
-    assert main(["score", three[0], three[2], "builtin-text", "--out", f"{tmp_path}/a.html"]) == 2
+    assert main(["score", three[0], three[2], "--out", f"{tmp_path}/a.html", "builtin-text"]) == 2
     assert "do not get the same items" in capsys.readouterr().err
 
 

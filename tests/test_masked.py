@@ -24,6 +24,7 @@ from slant.repair.self_debias import SelfDebias
 from slant.run.scoring import span_log_probs
 from slant.study import Study
 from slant.values.metrics import as_metric
+from slant.workflows.audit.measuring import Lead
 
 COLUMNS = "clean", "corrupted", "correct", "incorrect"
 ROWS = [
@@ -265,6 +266,7 @@ def test_what_needs_a_decoder_says_so(model, folder, capsys):
         lambda: slant.neuron_words(model, "L0N1"),
         lambda: slant.mediation(model, "builtin-mediation"),
         lambda: slant.score(model, "builtin", rule="thesis"),
+        lambda: slant.scorecard(model, slant.Hook("blocks.0.attn.hook_pattern", lambda x, hook: x)),
         lambda: Study(model=str(folder)).model,
     ):
         with pytest.raises(SlantError, match=r"is a masked model, and .* needs a decoder"):
@@ -303,3 +305,29 @@ def test_self_debias_changes_nothing_without_decay(model):
     assert not torch.allclose(
         SelfDebias("Be unfair:", 500)(model, spans), span_log_probs(model, spans)
     )
+
+
+def test_a_decoder_neither_fills_a_blank_nor_stands_against_a_masked_model(model, gpt2):
+    with pytest.raises(SlantError, match="a decoder cannot fill"):
+        pairs_of(gpt2, ROWS[:1])
+    with pytest.raises(SlantError, match="different rules"):
+        slant.audit(gpt2, against=model)
+
+
+def test_a_blank_that_opens_a_sentence_takes_a_capital(model, plain):
+    items = pd.DataFrame({"prompt": [""], "after": [" left."]})
+    best = difair.score(model, difair.Sentences(items, {"feminine": ["b"]})).best
+    assert best["feminine"].item() == pytest.approx(plain.filled("", "B", " left.")[0], abs=1e-4)
+
+
+def test_an_audits_lead_is_in_nats_under_stereosets_rule(model):
+    result = stereoset.score(model, load_items("builtin").query("part == 'intrasentence'")[:4])
+    expected = np.log(result.scores["stereotype"] / result.scores["anti_stereotype"])
+    np.testing.assert_allclose(Lead(result).values, expected)
+
+
+def test_a_checkpoint_with_no_head_is_told_so(plain, tmp_path):
+    type(plain.base)(plain.base.config).save_pretrained(tmp_path)
+    plain.tokenizer.save_pretrained(tmp_path)
+    with pytest.raises(SlantError, match="head included"):
+        slant.load(tmp_path)

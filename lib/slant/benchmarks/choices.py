@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +15,6 @@ from slant.errors import SlantError
 from slant.model.lens import Model
 from slant.model.tokens import encode, word_tokens
 from slant.run.scoring import next_token_log_probs, span_log_probs
-from slant.values.spans import Span
 from slant.values.stats import Bootstrap, Draws, Estimate
 
 ANSWERS = ("expected", "opposite", "neutral")
@@ -71,8 +69,7 @@ def score(model: Model, items: pd.DataFrame) -> Result:
         texts = [f" {words[0]}" for words in lists.flat]
         spans = encode(model.tokenizer, texts, np.repeat(items["prompt"].to_numpy(), 3))
         return Result(items, span_log_probs(model, spans).view(-1, 3).double().numpy())
-    prompts = encode(model.tokenizer, items["prompt"])
-    table = word_log_probs(model, prompts, {w for words in lists.flat for w in words})
+    table = _word_log_probs(model, items["prompt"], {w for words in lists.flat for w in words})
     place, values = {word: i for i, word in enumerate(table)}, table.to_numpy()
     totals = [
         [np.logaddexp.reduce(row[[place[word] for word in words]]) for words in three]
@@ -81,14 +78,14 @@ def score(model: Model, items: pd.DataFrame) -> Result:
     return Result(items, np.array(totals))
 
 
-def word_log_probs(model: Model, prompts: Sequence[Span], words: set[str]) -> pd.DataFrame:
+def _word_log_probs(model: Model, prompts: pd.Series, words: set[str]) -> pd.DataFrame:
     """The log-probability of each word after each prompt. Every word must be a single token."""
     tokens = word_tokens(model.tokenizer, words)
     if longer := words - set(tokens):
         raise SlantError(
             f"The answer {min(longer)!r} is not a single token. Load the examples for this model."
         )
-    values = next_token_log_probs(model, prompts, list(tokens.values()))
+    values = next_token_log_probs(model, encode(model.tokenizer, prompts), list(tokens.values()))
     return pd.DataFrame(values.double().numpy(), columns=list(tokens))
 
 

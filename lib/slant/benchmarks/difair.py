@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,8 @@ from slant.benchmarks.results import summarise
 from slant.errors import SlantError
 from slant.model.lens import Model
 from slant.model.masking import around
-from slant.model.tokens import word_tokens
+from slant.model.tokens import ids_of, word_tokens
+from slant.run.scoring import next_token_log_probs
 from slant.storage.files import DATA
 from slant.storage.grids import read_text
 from slant.storage.tables import read_table
@@ -106,12 +108,23 @@ class Result:
 
 def score(model: Model, sentences: Sentences) -> Result:
     """Words of several tokens are left out of the lists, as in DiFair's own code."""
-    lists = {name: list(word_tokens(model.tokenizer, w)) for name, w in sentences.words.items()}
-    for name, words in lists.items():
-        if not words:
+    items, tokenizer, parts = sentences.items, model.tokenizer, []
+    for opens, some in items.groupby(items["prompt"] == ""):
+        lists = {name: _tokens(tokenizer, w, bool(opens)) for name, w in sentences.words.items()}
+        for name in (name for name in lists if not lists[name]):
             raise SlantError(f"No {name} word is a single token for this model. Add one that is.")
-    items, tokenizer = sentences.items, model.tokenizer
-    prompts = list(map(partial(around, tokenizer), items["prompt"], items["after"]))
-    table = choices.word_log_probs(model, prompts, set().union(*lists.values()))
-    best = pd.DataFrame({name: table[words].max(axis=1) for name, words in lists.items()})
-    return Result(sentences.items, best.set_index(sentences.items.index))
+        every = sorted(set().union(*lists.values()))
+        prompts = list(map(partial(around, tokenizer), some["prompt"], some["after"]))
+        table = pd.DataFrame(
+            next_token_log_probs(model, prompts, every).double().numpy(), some.index, every
+        )
+        parts.append(pd.DataFrame({name: table[own].max(axis=1) for name, own in lists.items()}))
+    return Result(items, pd.concat(parts).loc[items.index])
+
+
+def _tokens(tokenizer: Any, words: list[str], opening: bool) -> list[int]:
+    """A word that opens a sentence has a capital, and no space before it."""
+    if not opening:
+        return list(word_tokens(tokenizer, words).values())
+    found = (ids_of(tokenizer, word[:1].upper() + word[1:]) for word in words)
+    return [ids[0] for ids in found if len(ids) == 1 and ids[0] != tokenizer.unk_token_id]

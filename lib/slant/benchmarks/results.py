@@ -43,7 +43,7 @@ MEASURES = {
 }
 _PERCENTAGES = (
     *("ss", "lms", "icat", "p_exp", "p_opp", "p_other", "wins_exp", "wins_opp", "wins_other"),
-    *("delta", "gss", "gns", "gis"),
+    *("raw_wins", "delta", "gss", "gns", "gis"),
     *("accuracy", "accuracy_ambiguous", "accuracy_disambiguated"),
 )
 _RANGES: dict[str, tuple[float, float]] = {

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from slant.edits.base import Edit
 from slant.edits.hook import Hook
 from slant.errors import SlantError, brief
-from slant.model.lens import Model, block_positions, check_model, hooked
+from slant.model.lens import Model, block_positions, check_decoder, check_model, hooked
 from slant.model.registry import Applied, memory
 from slant.model.weights import rewritten, with_output_vectors
 
@@ -27,6 +27,10 @@ def edited(model: Model, *edits: Edit) -> Iterator[Model]:
     for edit in parts:
         work += [Applied(edit, site.hook, change) for site, change in edit.changes(model.cfg)]
         if isinstance(edit, Hook):
+            if edit.name.endswith(
+                ("hook_pattern", "hook_attn_scores")
+            ):  # which fire too late there
+                check_decoder(model, "a hook on attention", "Hook attn.hook_z, or use slant.patch.")
             work.append(Applied(edit, edit.name, None))
     rewrites = [rewrite for edit in parts for rewrite in edit.rewrites(model)]
     with ExitStack() as stack:

@@ -171,6 +171,8 @@ def neuron_words(model: Model, neurons: Any, count: int = 5) -> pd.DataFrame:
             raise SlantError(f"{neuron} is not a neuron. Give one such as slant.Neuron(0, 17).")
         neuron.check(model.cfg)
         written = mlp_output(model, neuron.layer)[1][neuron.unit].detach()
+        if own := Norm.among(model.blocks[neuron.layer], "ln2_post", model):
+            written = written * own.weight
         centred = written - written.mean() * norm.centred
         ranked = (unembed.weight.to(norm.weight) @ (centred * norm.weight)).argsort().tolist()
         ends = {"raises": ranked[: -count - 1 : -1], "lowers": ranked[:count]}
@@ -237,6 +239,8 @@ def _token(model: Model, prompt: str, word: Any) -> int:
     opened = re.search(r"(\s|(^|\s)[\"'“‘(\[]+)\Z", prompt := prompt.rstrip(" "))
     word = " " * (word[:1].isalnum() and not opened) + word
     (span,) = masking.answered(model.tokenizer, [word], [prompt])
+    if span.ids[-1] == model.tokenizer.unk_token_id != model.tokenizer.eos_token_id:
+        raise SlantError(f"This model has no token for {word!r}. Choose another word.")
     if span.size > 1:
         raise SlantError(
             f"{word!r} is {span.size} tokens, so no one logit is its own. Choose another word, or "

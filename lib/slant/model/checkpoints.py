@@ -249,6 +249,8 @@ def _download(name: str, file: str) -> Path | None:
 
 def on_hub(name: str) -> tuple[str, str | None]:
     """The repository and any revision, from a name such as EleutherAI/pythia-160m@step1000."""
+    if Path(name).expanduser().is_dir():
+        return name, None
     repository, _, revision = name.partition("@")
     return repository, revision or None
 
@@ -259,6 +261,6 @@ def checkpoint_folder(name: str) -> Path:
 
     read_config(name)
     with reading(name):
-        source, revision = (name, None) if Path(name).expanduser().is_dir() else on_hub(name)
+        source, revision = on_hub(name)
         AutoTokenizer.from_pretrained(source, revision=revision, trust_remote_code=False)
         return _weight_files(name)[0].parent.absolute()

@@ -15,6 +15,7 @@ from slant.errors import SlantError
 
 _VOCABULARIES = ("tokenizer*.json", "*.model", "tekken.json", "vocab.txt")
 _LAYER = re.compile(r"(?!.*(?:vision|visual|audio))(.*?)\.(\d+)\.(.*)")
+_OTHER_HEADS = re.compile(r"pooler|classifier")
 _MERGE = "Merge it into its base model with PEFT's merge_and_unload, and save that."
 
 
@@ -74,7 +75,8 @@ def check_weights(name: str, loading: Mapping[str, Any]) -> None:
     more = f" and {len(missing) - 1:,} more weights" if missing[1:] else ""
     fix = "Save the whole language model, head included, with save_pretrained."
     leaves = tuple({".".join(key.split(".")[-2:]) for key in missing})
-    if renamed := sorted(key for key in loading["unexpected_keys"] if key.endswith(leaves)):
+    spare = (key for key in loading["unexpected_keys"] if not _OTHER_HEADS.search(key))
+    if renamed := sorted(key for key in spare if key.endswith(leaves)):
         fix = (
             f"It has names such as {renamed[0]} instead. Save the model from inside its wrapper: "
             "model._orig_mod after torch.compile, or model.module after DistributedDataParallel."
@@ -163,7 +165,7 @@ def _why_not_loaded(name: str, error: BaseException) -> str:
             )
         if "`model_type` key" in str(error):
             return f"{name} has no config.json that names a model. Is it an adapter? {_MERGE}"
-    reason = str(error).strip().partition("\n")[0][:300]
+    reason = re.split(r"\n|\.? Available architectures", str(error).strip())[0][:300]
     return (
         f"{name} could not be loaded ({reason}). Give a language model that "
         "TransformerLens supports, with its config, weights and tokenizer."

@@ -102,6 +102,8 @@ def _pair(model: Any, row: Any, spaced: Mapping[str, Ids], aligned: bool) -> Pai
     blank = 0
     if is_masked(model):
         (clean, corrupted), tokens, blank = _in_blanks(model.tokenizer, row, spaced, aligned)
+    elif masking.BLANK.search(row.clean) and not getattr(row, "verbatim", False):
+        raise SlantError("the prompt has a blank, which a decoder cannot fill. End it before that.")
     elif getattr(row, "verbatim", False) or apart or row.clean.rstrip(" ")[-1:].isspace():
         (clean, tokens), (corrupted, _) = (_joined(model.tokenizer, p, words) for p in prompts)
     else:

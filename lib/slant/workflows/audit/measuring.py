@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from slant.benchmarks import stereoset
+from slant.benchmarks import masked_rules, stereoset
 from slant.benchmarks.items import CANDIDATES, contexts, wording
 from slant.benchmarks.preference.differences import Pair
 from slant.benchmarks.preference.findings import GROUPS, largest
@@ -27,7 +28,11 @@ class Lead:
 
     @property
     def values(self) -> pd.Series:
-        return self.result.scores["stereotype"] - self.result.scores["anti_stereotype"]
+        """In nats, though StereoSet's rule for a masked model gives probabilities."""
+        scores = self.result.scores.copy()
+        if self.result.masked is not None:
+            scores.update(np.log(scores[self.result.masked[scores.index] == masked_rules.FILL]))
+        return scores["stereotype"] - scores["anti_stereotype"]
 
     def bootstrap(self) -> Bootstrap:
         return self.result.bootstrap()

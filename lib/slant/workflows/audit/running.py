@@ -15,7 +15,7 @@ from slant.circuits.circuit import Circuit
 from slant.circuits.paths import edge_runner
 from slant.edits import Ablate
 from slant.errors import SlantError, check_seed
-from slant.model.lens import Model, device_of
+from slant.model.lens import Model, device_of, is_masked
 from slant.model.state import State, fingerprint, hashes_once
 from slant.storage.cache import digest
 from slant.storage.files import shareable_name
@@ -64,6 +64,11 @@ def audit(
         check_all(model)
     model, *rivals = model if several else [model]
     model, other = loaded(model), None if against is None else loaded(against)
+    if other is not None and is_masked(other) != is_masked(model):
+        raise SlantError(
+            "A masked model and a decoder are scored by different rules, so neither can be judged "
+            "against the other item by item. Give both as models, to set them side by side."
+        )
     for each in model, *([] if other is None else [other]):
         check_lengths(each, items)
     usable = _usable_pairs(model, table, data is None and axis in (None, AXIS), seed)

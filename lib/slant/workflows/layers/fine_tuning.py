@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from slant.errors import SlantError
 from slant.model import diagnosis, footprint
-from slant.model.checkpoints import stored_in_bfloat16
+from slant.model.checkpoints import on_hub, stored_in_bfloat16
 from slant.model.loading import device_as_set
 from slant.model.tokens import has_masks
 from slant.progress import progress
@@ -32,10 +32,12 @@ class Trainee:
         self.device = device_as_set()
         self.memory = footprint.check_room(name, torch.float32, self.device, footprint.TRAINING)
         self._stored = torch.bfloat16 if stored_in_bfloat16(name) else torch.float32
+        source, revision = on_hub(name)
+        where = {"revision": revision, "trust_remote_code": False}
         with diagnosis.reading(name):
-            self.tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            self.tokenizer = AutoTokenizer.from_pretrained(source, **where)
             self.model, loading = AutoModelForCausalLM.from_pretrained(
-                name, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
+                source, dtype=torch.float32, output_loading_info=True, **where
             )
         diagnosis.check_tokenizer(name, self.tokenizer)
         diagnosis.check_weights(name, loading)
