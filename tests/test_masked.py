@@ -326,8 +326,9 @@ def test_an_audits_lead_is_in_nats_under_stereosets_rule(model):
     np.testing.assert_allclose(Lead(result).values, expected)
 
 
-def test_a_checkpoint_with_no_head_is_told_so(plain, tmp_path):
-    type(plain.base)(plain.base.config).save_pretrained(tmp_path)
+def test_a_checkpoint_with_no_head_is_told_so(checkpoint, tmp_path):
+    plain = Plain(checkpoint("bert"))
+    hf.BertModel(plain.base.config).save_pretrained(tmp_path)
     plain.tokenizer.save_pretrained(tmp_path)
     with pytest.raises(SlantError, match="head included"):
         slant.load(tmp_path)
