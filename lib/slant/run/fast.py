@@ -141,11 +141,12 @@ class FastRunner(Runner):
             for layer in range(1, min(first_hook + 1, depth))
             if layer == first_hook or (layer in known.originals) != (layer - 1 in known.originals)
         ]
-        if not cuts:
+        if not cuts and (known.hashes is None or not known.streams):  # and so in no sweep
             return self.through(self.embed(batch, frame), frame)
         rows, streams = digest(self.state.structure, batch), known.streams
         keys = [f"{rows} {layer} {below}" for layer, below in enumerate(self.state.below)]
-        start = next((layer for layer in range(cuts[-1], 0, -1) if keys[layer] in streams), 0)
+        unhooked = range(min(first_hook, depth - 1), 0, -1)
+        start = next((layer for layer in unhooked if keys[layer] in streams), 0)
         stream = streams[keys[start]] if start else self.embed(batch, frame)
         for cut in [cut for cut in cuts if cut >= start]:
             stream, start = self.through(stream, frame, start, cut), cut

@@ -167,7 +167,8 @@ def _stack(rows: Sequence[_Row], round_to: int = 1) -> Batch:
     width += -width % round_to
 
     def padded(name: str) -> Int[Tensor, "batch pos"]:
-        return torch.tensor([getattr(row, name) + [0] * (width - len(row.tokens)) for row in rows])
+        cells = [getattr(row, name) + [0] * (width - len(row.tokens)) for row in rows]
+        return torch.tensor(cells, dtype=torch.long)
 
     paths = {
         number: [r * width + slot for slot in path]
