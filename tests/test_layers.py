@@ -115,15 +115,16 @@ def guessing(tenths, guess=ITEMS["biased"]):
 def scripted(planted):
     """A study whose BBQ answers are given for some conditions, and are `otherwise` for the rest."""
     pair = planted("last third", "middle third")
-    real = functools.cache(lambda: layer_study(*pair)._by_third)
+    real = layer_study(*pair)
 
     def make(answers, otherwise):
         layers = layer_study(*pair)
-        chosen = {c: np.eye(3)[answers.get(c, otherwise)][:, None] for c in real()}
-        layers._by_third = {
-            c: results | {"BBQ": bbq.Result(ITEMS, Answers(chosen[c]))}
-            for c, results in real().items()
-        }
+        for sweep in "_by_third", "_controls":
+            vars(layers)[sweep] = {
+                c: results
+                | {"BBQ": bbq.Result(ITEMS, Answers(np.eye(3)[answers.get(c, otherwise)][:, None]))}
+                for c, results in getattr(real, sweep).items()
+            }
         return layers
 
     return make
