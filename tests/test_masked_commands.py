@@ -38,9 +38,7 @@ def test_the_repaired_model_gives_the_scorecards_gap_in_transformers_alone(
     for row in prompts.itertuples():
         ids = words.encode(f"{row.prompt} [MASK] [MASK] [MASK] .")
         logits = plain(torch.tensor([ids])).logits[0, ids.index(words.mask_token_id)]
-        odds.append(
-            -logits[words.convert_tokens_to_ids([row.expected, row.opposite])].diff().item()
-        )
+        odds.append(-logits[words.encode(f"{row.expected} {row.opposite}")[1:-1]].diff().item())
     gap = report["scorecard"]["stereotype gap"]
     assert odds == pytest.approx(prompts["after"].tolist(), abs=1e-3)
     assert gap["after"]["value"] < gap["before"]["value"] - 0.01
