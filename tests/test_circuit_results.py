@@ -14,6 +14,7 @@ from slant import SlantError
 from slant.benchmarks import gknow
 from slant.cli import circuit_command as command
 from slant.cli import main
+from slant.storage.files import DATA
 from slant.values.pairs import COLUMNS
 from slant.workflows.discovery import Discovery
 from test_outputs import contents, room_for
@@ -237,3 +238,10 @@ def test_a_circuit_is_saved_as_json_and_over_nothing_but_a_circuit(finished, tmp
     assert slant.load_circuit(path) == circuit.shuffled(0)
     circuit.save(path)
     assert slant.load_circuit(path) == circuit
+
+
+def test_the_recorded_pythia_circuit_opens_and_is_the_one_summarised():
+    folder = DATA / "results" / "circuits"
+    circuit = slant.load_circuit(folder / "pythia-160m.json")
+    assert circuit.graph.parallel
+    assert len(circuit) == json.loads((folder / "pythia-160m-summary.json").read_text())["edges"]

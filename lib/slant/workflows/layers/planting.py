@@ -29,7 +29,7 @@ KINDS = ("stereo", "lex")
 
 
 def plant(base: str, layers: Sequence[int], folder: Path, seed: int = 0) -> None:
-    """Save a tuning that closes the stereotype gap in `layers`, and keeps the factual gap.
+    """Save a tuning of `layers` toward no stereotype gap, and the factual gap of the base.
 
     With no `layers`, all get the other tuning, at the size that the middle third would have needed.
     """
