@@ -46,7 +46,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     if rest and (options.command != "score" or any(x.startswith("-") for x in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if rest:  # an option stood among the models and the data
-        *options.models, options.data = *options.models, options.data, *rest
+        options.models, options.data = [*options.models, options.data, *rest[:-1]], rest[-1]
     for name, least in _LEAST.items():
         if (given := vars(options).get(name)) is not None and given < least:
             raise SlantError(f"--{name} is {given}. Give a whole number, {least} or more.")
