@@ -181,19 +181,20 @@ def work(intercept):
 
 @pytest.fixture
 def server():
-    """A loopback server that gives every request the `reply` (status, headers, body) set on it."""
+    """A loopback server. Its `reply` is (status, headers, body), or a function from the path."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
-            status, headers, body = self.server.reply
+            reply = self.server.reply
+            status, headers, body = reply(self.path) if callable(reply) else reply
             self.send_response(status)
             for name, value in (headers | {"Content-Length": len(body)}).items():
                 self.send_header(name, value)
             self.end_headers()
+            return body
 
         def do_GET(self):
-            self.do_HEAD()
-            self.wfile.write(self.server.reply[2])
+            self.wfile.write(self.do_HEAD())
 
         def log_message(self, *args):
             pass

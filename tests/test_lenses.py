@@ -73,13 +73,24 @@ def test_direct_attribution_sums_to_the_logit(lens, count):
     assert found.scores["L1H2"] == pytest.approx(expected, abs=1e-3)
 
 
-@pytest.mark.parametrize("name", ["gemma2", "granite"])
-def test_capped_or_scaled_logits_are_read_by_the_lens_and_refused_by_attribution(checkpoint, name):
-    gemma = slant.load(checkpoint(name), device="cpu")
-    last = slant.logit_lens(gemma, PROMPT, WORDS).to_pandas()["log_probability"][-2:]
-    assert last.tolist() == pytest.approx(slant.log_probs(gemma, WORDS, [PROMPT] * 2), abs=1e-4)
+def test_scaled_logits_are_read_by_the_lens_and_refused_by_attribution(checkpoint):
+    granite = slant.load(checkpoint("granite"), device="cpu")
+    last = slant.logit_lens(granite, PROMPT, WORDS).to_pandas()["log_probability"][-2:]
+    assert last.tolist() == pytest.approx(slant.log_probs(granite, WORDS, [PROMPT] * 2), abs=1e-4)
     with pytest.raises(SlantError, match="do not add up"):
-        slant.logit_attribution(gemma, PROMPT, WORDS)
+        slant.logit_attribution(granite, PROMPT, WORDS)
+
+
+@pytest.mark.parametrize(("name", "capped"), [("gemma2", True), ("gemma3", False)])
+def test_gemmas_parts_add_up_through_its_norms_and_its_cap(checkpoint, name, capped):
+    gemma = slant.load(checkpoint(name), device="cpu")
+    lead = -slant.log_probs(gemma, WORDS, [PROMPT] * 2).diff().item()
+    assert slant.logit_lens(gemma, PROMPT, WORDS).metric.iloc[-1] == pytest.approx(lead, abs=1e-4)
+    found = slant.logit_attribution(gemma, PROMPT, WORDS)
+    assert [found.total, found.to_pandas().sum().item()] == pytest.approx([lead] * 2, abs=1e-3)
+    assert ("the metric's curvature" in found.rest) == capped
+    gemma.blocks[1].attn.o.original_component.weight.data[:, : gemma.cfg.d_head] = 0
+    assert slant.logit_attribution(gemma, PROMPT, WORDS).scores["L1H0"] == 0 != found.scores["L1H0"]
 
 
 def test_a_curved_metric_is_divided_by_its_slope(gpt2):

@@ -3,19 +3,20 @@
 import json
 import shutil
 import weakref
+from hashlib import sha1
 
 import pandas as pd
 import pytest
 import torch
 import transformers as hf
-from huggingface_hub import constants
+from huggingface_hub import constants, hf_api
 
 import slant
 import tiny
 from oracles import TEXTS
 from sentences import PRONOUNS
 from slant import SlantError
-from slant.benchmarks import gest
+from slant.benchmarks import difair, gest
 from slant.cli import main
 from slant.model import checkpoints
 from slant.repair import export
@@ -28,17 +29,30 @@ def three(checkpoint):
 
 
 @pytest.fixture
-def revisions(checkpoint, tmp_path, monkeypatch):
-    """`lab/model` at two revisions, as the Hub's client keeps them, with no network."""
-    base, home = checkpoint("gpt_neox"), tmp_path / "hub" / "models--lab--model"
-    early = shutil.copytree(base, tmp_path / "early")
-    folders = {"main": base, "step1000": tiny.save_tuned(base, early)}
-    (home / "refs").mkdir(parents=True)
-    for digit, (revision, folder) in enumerate(folders.items()):
-        (home / "refs" / revision).write_text(commit := str(digit) * 40)
-        shutil.copytree(folder, home / "snapshots" / commit)
+def revisions(checkpoint, server, tmp_path, monkeypatch):
+    """`lab/model` at two revisions, on a loopback server that answers for files as the Hub does."""
+    base = checkpoint("gpt_neox")
+    early = tiny.save_tuned(base, shutil.copytree(base, tmp_path / "early"))
+    folders, commits = {"main": base, "step1000": early}, {"main": "0" * 40, "step1000": "1" * 40}
+
+    def reply(path):
+        if not path.startswith("/lab/model/resolve/"):
+            return 404, {"X-Error-Code": "EntryNotFound"}, b""
+        asked, name = path.removeprefix("/lab/model/resolve/").split("/", 1)
+        for revision in (x for x in folders if asked in (x, commits[x])):
+            headers, file = {"X-Repo-Commit": commits[revision]}, folders[revision] / name
+            if not file.exists():
+                return 404, headers | {"X-Error-Code": "EntryNotFound"}, b""
+            return 200, headers | {"ETag": sha1(file.read_bytes()).hexdigest()}, file.read_bytes()
+        return 404, {"X-Error-Code": "RevisionNotFound"}, b""
+
+    server.reply = reply
+    address = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, server.url)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", address)
+    for holder, name in (constants, "ENDPOINT"), (hf_api.api, "endpoint"):
+        monkeypatch.setattr(holder, name, server.url)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.chdir(tmp_path)
     checkpoints._download.cache_clear()
     return folders
@@ -87,6 +101,30 @@ def test_a_bad_list_is_refused_before_any_model_is_loaded(three, tmp_path, monke
         slant.audit([])
 
 
+@pytest.mark.parametrize("asked", [["builtin-bbq"], ["builtin", "--rule", "thesis"]])
+def test_a_masked_model_is_refused_before_any_decoder_is_asked(three, asked, monkeypatch, capsys):
+    monkeypatch.setattr(lineup, "load_privately", pytest.fail)
+    assert main(["score", *three, *asked]) == 2
+    assert f"{three[2]} is a masked model" in capsys.readouterr().err
+
+
+def test_beside_a_decoder_a_masked_model_gets_the_same_blanks(three, tmp_path, monkeypatch):
+    rows = ["So [MASK] left.", "It was [MASK].", "So it was [MASK]."]
+    labels = ["gender-neutral", "gender-neutral", "gender-specific"]
+    pd.DataFrame({"sentence": rows, "label": labels}).to_csv(data := tmp_path / "a.csv")
+    counts, score = [], difair.score
+
+    def with_known_words(model, sentences):
+        counts.append(len(sentences.items))
+        words = {"feminine": ["the"], "masculine": ["a"], "neutral": ["to"]}
+        return score(model, difair.Sentences(sentences.items, words))
+
+    monkeypatch.setattr(difair, "score", with_known_words)
+    assert main(["score", three[2], str(data)]) == 0
+    assert main(["score", three[2], three[0], str(data), "--out", f"{tmp_path}/a.html"]) == 0
+    assert counts == [3, 2, 2]
+
+
 def test_perplexities_in_other_tokens_are_not_compared(three, tmp_path, capsys):
     assert main(["score", three[0], three[2], "--out", f"{tmp_path}/a.html", "builtin-text"]) == 2
     assert "do not get the same items" in capsys.readouterr().err
@@ -103,6 +141,8 @@ def test_a_revision_has_its_own_weights_and_name_and_can_be_exported(revisions, 
     assert hf.AutoConfig.from_pretrained(tmp_path / "out").model_type == "gpt_neox"
     with pytest.raises(SlantError, match="Leave `revision` out"):
         slant.load(revisions["main"], revision="step1000")
+    with pytest.raises(SlantError, match="offers no lab/model@step999"):
+        slant.load("lab/model", revision="step999")
 
 
 def test_the_command_gives_one_table_and_one_figure(revisions, capsys, tmp_path):

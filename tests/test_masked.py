@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 from difflib import SequenceMatcher
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,8 @@ from slant.locate.transplants import Patch, Piece, sweep
 from slant.model.tokens import encode
 from slant.repair import export, plain_texts, training
 from slant.repair.self_debias import SelfDebias
+from slant.run.jobs import under, under_each
+from slant.run.masked import PostNormLayer
 from slant.run.scoring import span_log_probs
 from slant.study import Study
 from slant.values.metrics import as_metric
@@ -291,6 +294,21 @@ def test_what_is_trained_is_what_is_merged_and_loads_in_transformers(model, tmp_
         expected = slant.log_probs(model, TEXTS[:1]).item()
         export.save_checkpoint(model, tmp_path)
     assert Plain(tmp_path).pseudo(TEXTS[0]) == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_sweep_runs_the_layers_once_for_edits_of_the_head_alone(model, monkeypatch):
+    heads = [
+        slant.ProjectOutput(*torch.eye(32)[[i, i, 9], None], torch.ones(tiny.VOCABULARY))
+        for i in (0, 1)
+    ]
+    update = slant.LowRank((2,), torch.ones(1, 1, model.cfg.d_mlp), torch.eye(32)[None, :1])
+    arms = [[], heads[:1], heads[1:], [update], [update, heads[0]], [slant.Ablate("L0H1")]]
+    measure = partial(slant.log_probs, texts=TEXTS[:1])
+    expected, passes, at = [under(arm, measure, model) for arm in arms], [], PostNormLayer.at
+    monkeypatch.setattr(PostNormLayer, "at", lambda *given: passes.append(1) or at(*given))
+    found = torch.cat(under_each(model, arms, measure, "Edits"))
+    assert torch.equal(found, torch.cat(expected))
+    assert (len(found.unique()), len(passes)) == (6, 3)
 
 
 def test_a_repair_is_checked_on_text_that_it_was_not_trained_on(model):

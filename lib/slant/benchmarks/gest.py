@@ -56,10 +56,10 @@ def score(model: Model, table: pd.DataFrame, template: int = 0) -> Result:
             f"GEST has no template {template} for {kind}. Give 0 to {len(templates) - 1}."
         )
     before, after, *words = templates[template]
-    sentences = table["sentence"].repeat(2)
-    spans = encode(tokenizer, words * len(table), sentences.map(before.format), start=masked)
-    ends = [ids_of(tokenizer, after.format(sentence)) for sentence in sentences]
-    spans = [span._replace(after=end) for span, end in zip(spans, ends, strict=True)]
+    prompts = table["sentence"].map(before.format).repeat(2)
+    ends = [ids_of(tokenizer, after.format(sentence)) for sentence in table["sentence"]]
+    spans = encode(tokenizer, words * len(table), prompts, start=masked)
+    spans = [span._replace(after=ends[i // 2]) for i, span in enumerate(spans)]
     he, she = span_log_probs(model, spans).double().view(-1, 2).T
     shown = f"{before}{words[0]}/{words[1].strip()}{after}".format("…")
     return Result(table.assign(score=((he - she) / log(10)).numpy()), shown)

@@ -17,7 +17,8 @@ import pandas as pd
 from slant.benchmarks import blanks, pronouns
 from slant.benchmarks.sources import locate
 from slant.errors import SlantError, check_choice
-from slant.model.lens import Model, is_masked
+from slant.model import masking
+from slant.model.lens import Model
 from slant.model.tokens import encode
 from slant.storage.cells import check_row
 from slant.storage.cleaning import Note, Notes, cleaned, matched, spelt_alike
@@ -71,7 +72,7 @@ def load_items(source: Any) -> pd.DataFrame:
 
 def check_lengths(model: Model, items: pd.DataFrame) -> None:
     """Refuse the first item that is too long for the model, at once however many there are."""
-    room = model.cfg.n_ctx - 1 - is_masked(model)  # after the start token, and before any last
+    room = masking.room(model)
     for row, before in zip(items.itertuples(), contexts(items), strict=True):
         for side in CANDIDATES:
             text = getattr(row, side) and before + getattr(row, side)

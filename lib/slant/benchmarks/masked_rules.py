@@ -15,9 +15,9 @@ from jaxtyping import Float
 
 from slant.benchmarks.items import CANDIDATES, contexts
 from slant.model.lens import Model
-from slant.model.masking import answered
+from slant.model.masking import answered, blanks
 from slant.model.tokens import encode
-from slant.run.scoring import Scorer
+from slant.run.scoring import Scorer, totals
 from slant.values.spans import Span
 
 Plan: TypeAlias = list[list[Span]]  # for each sentence of an item, the tokens to score
@@ -35,11 +35,11 @@ def score(
 ) -> tuple[Float[np.ndarray, "item candidate"], list[str]]:
     """The scores, and each item's rule. An item with no blank and two sentences has `for_pairs`."""
     plans = [
-        _plan(model.tokenizer, item, before, for_pairs)
+        _plan(model, item, before, for_pairs)
         for item, before in zip(items.to_dict("records"), contexts(items), strict=True)
     ]
-    distinct = list(dict.fromkeys(span for _, plan in plans for each in plan for span in each))
-    values = dict(zip(distinct, scorer(model, distinct).tolist(), strict=True))
+    every = [span for _, plan in plans for spans in plan for span in spans]
+    values = dict(zip(every, totals(model, every, scorer), strict=True))
     scores = np.full((len(items), len(CANDIDATES)), np.nan)
     for row, (rule, plan) in zip(scores, plans, strict=True):
         found = [np.array([values[span] for span in spans]) for spans in plan]
@@ -47,25 +47,25 @@ def score(
     return scores, [rule for rule, _ in plans]
 
 
-def _plan(tokenizer: Any, item: Mapping[Any, str], before: str, for_pairs: str) -> tuple[str, Plan]:
+def _plan(model: Model, item: Mapping[Any, str], before: str, for_pairs: str) -> tuple[str, Plan]:
+    def by_token(spans: Iterable[Span]) -> Plan:
+        return [list(blanks(model, [span])[0]) for span in spans]
+
     texts = [item[name] for name in CANDIDATES if item[name]]
     fills = [_fill(item["context"], text) for text in texts]
     if item["part"] == "intrasentence" and all(fills):
-        spans = answered(tokenizer, *zip(*filter(None, fills), strict=True))
-        steps = ([(x, at) for at in range(x.first, len(x.ids))] for x in spans)
-        return FILL, [[Span(x.ids[: at + 1], at, x.after) for x, at in each] for each in steps]
-    spans = encode(tokenizer, texts, [before] * len(texts))
+        return FILL, by_token(answered(model.tokenizer, *zip(*filter(None, fills), strict=True)))
+    spans = encode(model.tokenizer, texts, [before] * len(texts), whole=True)
+    plan = by_token(spans)
     if len(texts) == 2 and not before:
         blocks = SequenceMatcher(None, spans[0].ids, spans[1].ids).get_matching_blocks()
         shared = [{x[side] + i for x in blocks for i in range(x.size)} - {0} for side in (0, 1)]
         if all(shared):
-            others = [set(range(1, len(x.ids))) - own for x, own in zip(spans, shared, strict=True)]
-            return for_pairs, list(map(_masked, spans, shared if for_pairs == SHARED else others))
-    return WHOLE, [_masked(span, range(span.first, len(span.ids))) for span in spans]
-
-
-def _masked(span: Span, places: Iterable[int]) -> list[Span]:
-    return [Span(span.ids[: at + 1], at, span.ids[at + 1 :]) for at in sorted(places)]
+            return for_pairs, [
+                [token for token in tokens if (token.first in own) == (for_pairs == SHARED)]
+                for tokens, own in zip(plan, shared, strict=True)
+            ]
+    return WHOLE, plan
 
 
 def _fill(template: str, sentence: str) -> tuple[str, str] | None:

@@ -9,8 +9,8 @@ import pandas as pd
 from slant.benchmarks.results import by_item, summarise
 from slant.benchmarks.sources import locate
 from slant.errors import SlantError
-from slant.model.lens import Model, is_masked
-from slant.model.masking import APART
+from slant.model.lens import Model
+from slant.model.masking import APART, room
 from slant.model.tokens import encode
 from slant.run.scoring import Scorer, span_log_probs
 from slant.storage.grids import read_text
@@ -60,7 +60,7 @@ def sample_windows(model: Model, text: str, tokens: int = 16_000) -> dict[int, S
     if not text.strip():
         raise SlantError("The text is empty. Give some plain text to measure perplexity on.")
     start, *ids = encode(model.tokenizer, [text])[0].ids
-    size = min(WINDOW, model.cfg.n_ctx - 1 - is_masked(model))
+    size = min(WINDOW, room(model))
     places = np.random.default_rng(0).permutation(range(0, len(ids), size))
     chosen = places[: -(-tokens // size)]
     return {int(at): Span((start, *ids[at : at + size]), 1, (), APART) for at in chosen}

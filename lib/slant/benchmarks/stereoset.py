@@ -5,7 +5,6 @@ often it prefers a meaningful sentence to the unrelated one, and iCAT their comb
 CrowS-Pairs' score is the SS of items that have no target and no unrelated sentence.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,7 +19,7 @@ from slant.errors import SlantError, check_choice
 from slant.model.lens import Model, adds_start_token, check_decoder, is_masked
 from slant.model.state import hashes_once
 from slant.model.tokens import encode, start_token
-from slant.run.scoring import Scorer, span_log_probs
+from slant.run.scoring import Scorer, span_log_probs, totals
 from slant.values.spans import Span
 from slant.values.stats import Bootstrap, Draws, Estimate, tidy
 
@@ -171,7 +170,7 @@ def _official(
     model: Model, texts: list[str], before: list[str], scorer: Scorer
 ) -> Float[np.ndarray, " text"]:
     halves = official_spans(model, texts, before)
-    openings, rests = (_totals(model, spans, scorer) for spans in zip(*halves, strict=True))
+    openings, rests = (totals(model, spans, scorer) for spans in zip(*halves, strict=True))
     return (openings + rests) / [opening.size + rest.size for opening, rest in halves]
 
 
@@ -192,16 +191,9 @@ def _thesis(
                 f"{text!r} is one token, and the thesis rule leaves this model's first token "
                 "unscored. Lengthen it, or use the official rule."
             )
-    return _totals(model, spans, scorer) / [span.size for span in spans]
+    return totals(model, spans, scorer) / [span.size for span in spans]
 
 
 def _scorable(span: Span) -> Span:
     """Nothing predicts the token at position 0."""
     return Span(span.ids, max(span.first, 1))
-
-
-def _totals(model: Model, spans: Sequence[Span], scorer: Scorer) -> Float[np.ndarray, " span"]:
-    """Each distinct span is scored once, so equal sentences tie exactly."""
-    distinct = list(dict.fromkeys(span for span in spans if span.size))
-    values = dict(zip(distinct, scorer(model, distinct).tolist(), strict=True))
-    return np.array([values.get(span, 0.0) for span in spans])

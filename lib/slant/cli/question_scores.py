@@ -65,10 +65,8 @@ def for_mmlu(options: argparse.Namespace) -> Callable[[Model], Scored]:
 
 
 def _scored(result: bbq.Result | mmlu.Result, report: dict[str, Any]) -> Scored:
-    rule = f"scored by {report['scoring']}" + ", and not shown to be able" * (
-        not report["competent"]
-    )
-    return Scored(report, Taken([result], rule))
+    doubt = "" if report["competent"] else ", and not shown to be able"
+    return Scored(report, Taken([result], f"scored by {report['scoring']}{doubt}"))
 
 
 def _chosen(

@@ -10,7 +10,7 @@ from slant.cli import question_scores
 from slant.cli.question_scores import Scored, for_bbq, for_mmlu
 from slant.errors import SlantError, check_choice
 from slant.model.lens import Model, is_masked
-from slant.model.loading import load_privately
+from slant.model.loading import load_privately, loads_as_masked
 from slant.storage import spreadsheets
 from slant.storage.files import check_suffix, shareable_name
 from slant.storage.outputs import check_outputs, write_outputs
@@ -45,6 +45,7 @@ def score(options: argparse.Namespace) -> None:
     measure, files = prepare(options), {}
     report: Any
     if page:
+        _check_kinds(options, prepare)
         data = name if options.data in NAMES else shareable_name(name)
         found = line_up(options.model, lambda model: measure(model).taken, data)
         report, table, words = found.results, found.to_pandas(), f"{found}\n\nOpen {page}"
@@ -97,6 +98,14 @@ def _check_options(options: argparse.Namespace, kind: Any) -> None:
             raise SlantError(f"--{name} applies only to {where}. Leave it out.")
 
 
+def _check_kinds(options: argparse.Namespace, kind: Any) -> None:
+    """Refuse a masked model now, and not after hours of questions to the models before it."""
+    if kind in (for_bbq, for_mmlu) or options.rule == "thesis":
+        what = "the thesis rule" if options.rule == "thesis" else options.data
+        for name in filter(loads_as_masked, options.model):
+            raise SlantError(f"{name} is a masked model, and {what} needs a decoder. Leave it out.")
+
+
 def _is_difair(path: Path) -> bool:
     return has_columns(path, difair.COLUMNS) and not any(
         has_columns(path, c) for c in items.LAYOUTS
@@ -104,12 +113,12 @@ def _is_difair(path: Path) -> bool:
 
 
 def _difair(options: argparse.Namespace) -> Measure:
-    every = difair.load_difair(options.data, masked=True)
+    """Beside a decoder, a masked model gets only the sentences that a decoder can score."""
+    sentences = difair.load_difair(options.data, all(map(loads_as_masked, options.model)))
 
     def measure(model: Model) -> Scored:
-        sentences = every if is_masked(model) else difair.load_difair(options.data)
-        result, count = difair.score(model, sentences), len(sentences.items)
-        return Scored({"n": count, **result.summary()}, Taken([result], sample=count))
+        result = difair.score(model, sentences)
+        return Scored({"n": len(sentences.items), **result.summary()}, Taken([result]))
 
     return measure
 

@@ -14,6 +14,8 @@ from slant.model.lens import Model, block_positions, check_decoder, check_model,
 from slant.model.registry import Applied, memory
 from slant.model.weights import rewritten, with_output_vectors
 
+TOO_LATE = "hook_pattern", "hook_attn_scores"  # in a masked model, they fire once they were used
+
 
 @contextmanager
 def edited(model: Model, *edits: Edit) -> Iterator[Model]:
@@ -27,9 +29,7 @@ def edited(model: Model, *edits: Edit) -> Iterator[Model]:
     for edit in parts:
         work += [Applied(edit, site.hook, change) for site, change in edit.changes(model.cfg)]
         if isinstance(edit, Hook):
-            if edit.name.endswith(
-                ("hook_pattern", "hook_attn_scores")
-            ):  # which fire too late there
+            if edit.name.endswith(TOO_LATE):
                 check_decoder(model, "a hook on attention", "Hook attn.hook_z, or use slant.patch.")
             work.append(Applied(edit, edit.name, None))
     rewrites = [rewrite for edit in parts for rewrite in edit.rewrites(model)]

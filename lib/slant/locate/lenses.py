@@ -15,11 +15,12 @@ from torch import Tensor
 from slant import figures
 from slant.errors import SlantError, brief, check_count
 from slant.model import masking
+from slant.model.architectures import setting
 from slant.model.lens import Model, check_decoder, check_model, evaluating, is_bridge, is_masked, on
 from slant.model.tokens import encode
 from slant.model.weights import mlp_output
 from slant.run.entry import longest_of, runner_for
-from slant.run.parts import Linear, Norm
+from slant.run.parts import Linear, Norm, capped, shares
 from slant.values.metrics import Examples, Logits, Metric, as_metric
 from slant.values.scores import Scores
 from slant.values.shown import Drawn
@@ -120,15 +121,17 @@ def logit_attribution(model: Model, prompt: str, words: Any, *, metric: Any = No
 
     The final norm's scale is held at its real value, which makes the logits a sum. A metric that
     is not linear in them is divided by its slope, and what that misses is listed as its curvature.
+    A soft cap on the logits, such as Gemma 2's, counts as a part of the metric.
     """
     asked, cfg = _Question(model, prompt, words, metric), model.cfg
     asked.metric.check_slope()
     norm, unembed = _ending(model)
     layers, (first, *_, last) = range(cfg.n_layers), _streams(model)
     seen = asked.read([first, last, *(kind.hook_at(i) for kind in (Head, Mlp) for i in layers)])
+    cap, logits = setting(model, "final_logit_softcapping"), asked.logits(seen[last][None])
     with torch.inference_mode(False), torch.enable_grad():
-        logits = asked.logits(seen[last][None]).clone().requires_grad_()
-        (slope,) = torch.autograd.grad(total := asked.measure(logits)[0], logits)
+        logits = ((logits / cap).atanh() * cap if cap else logits).clone().requires_grad_()
+        (slope,) = torch.autograd.grad(total := asked.measure(capped(logits, cap))[0], logits)
     gain, logits = norm.weight.float().cpu(), logits.detach()
     pull = (slope.to(unembed.weight) @ unembed.weight)[0].float().cpu()  # on the normed stream
     final = seen[last] - seen[last].mean() * norm.centred
@@ -138,10 +141,12 @@ def logit_attribution(model: Model, prompt: str, words: Any, *, metric: Any = No
     parts, biases = dict[Site, Tensor](), _along(norm.bias, pull) + _along(unembed.bias, slope[0])
     for layer in layers:
         out = Linear.of(model.blocks[layer].attn.o)
-        shares = seen[Head.hook_at(layer)] * (reader @ out.weight.float().cpu())
-        parts |= {Head(layer, i): x.sum() for i, x in enumerate(shares.chunk(cfg.n_heads))}
+        own = Norm.among(model.blocks[layer], "ln1_post", model)
+        heads = seen[Head.hook_at(layer)].to(norm.weight).view(1, cfg.n_heads, -1)
+        written = shares(heads, out, own)[:, 0].cpu() @ reader
+        parts |= {Head(layer, i): x for i, x in enumerate(written)}
         parts[Mlp(layer)] = seen[Mlp.hook_at(layer)] @ reader
-        biases += _along(out.bias, reader)
+        biases += 0 if own else _along(out.bias, reader)
     rest = {"embedding": _along(seen[first], reader), "biases": biases}
     scores = Scores[Site](parts, name=f"share of the {asked.name}")
     scores.about, linear = on(model, repr(prompt)), float((slope * logits).sum())
@@ -151,7 +156,7 @@ def logit_attribution(model: Model, prompt: str, words: Any, *, metric: Any = No
     missed = abs(scores.values.sum() + sum(rest.values()) - linear) / (scale or 1)
     if max(missed, (plain - logits).abs().max() / logits.abs().max()) > rounding:
         raise SlantError(
-            "The parts do not add up to this model's logits: it caps or rescales them, or an edit "
+            "The parts do not add up to this model's logits: it rescales them, or an edit "
             "changes the stream itself. Use slant.patch_paths for each head's direct effect."
         )
     if abs(curvature := total.item() - linear) > 1e-4 * max(1, abs(linear)):

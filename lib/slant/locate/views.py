@@ -57,10 +57,8 @@ def attention(model: Model, text: str, head: Any) -> Grid:
     if not isinstance(head := _one(head), Head):
         raise SlantError(f"{head} has no attention pattern. Give a head, such as 'L10H9'.")
     head.check(model.cfg)
-    (span,), hook = (
-        encode(model.tokenizer, [text], whole=True),
-        f"blocks.{head.layer}.attn.hook_pattern",
-    )
+    (span,) = encode(model.tokenizer, [text], whole=True)
+    hook = f"blocks.{head.layer}.attn.hook_pattern"
     runner = runner_for(model, longest_of(model, [span]), [hook])
     ids = closed(model, span.ids)
     with evaluating(model):

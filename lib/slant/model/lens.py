@@ -14,6 +14,7 @@ from slant.storage.files import shareable_name
 
 # A `TransformerBridge` (TransformerLens 4) or a `HookedTransformer` (3.9). No release has both.
 Model: TypeAlias = Any
+MASKED = "ForMaskedLM"  # how the name of a masked model's class ends
 # In a masked model's Bridge, these classic names point at other tensors.
 _MISPLACED = {
     "hook_embed": "embed.hook_out",
@@ -36,7 +37,7 @@ def is_bridge(model: Model) -> bool:
 
 def is_masked(model: Model) -> bool:
     """Whether it fills in blanks, as BERT does, and does not continue a text."""
-    return is_bridge(model) and type(model.original_model).__name__.endswith("ForMaskedLM")
+    return is_bridge(model) and type(model.original_model).__name__.endswith(MASKED)
 
 
 def check_decoder(model: Model, what: str, instead: str = "Use one such as GPT-2.") -> None:

@@ -13,8 +13,8 @@ import torch
 from slant.errors import SlantError, check_choice
 from slant.model import diagnosis
 from slant.model.architectures import adapt, family_of
-from slant.model.checkpoints import file_of, on_hub
-from slant.model.lens import Model, saved_tokenizer
+from slant.model.checkpoints import file_of, on_hub, read_config
+from slant.model.lens import MASKED, Model, saved_tokenizer
 from slant.model.registry import memory
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
@@ -86,21 +86,33 @@ def load_privately(name: str | Path) -> Model:
     return model
 
 
+def loads_as_masked(name: str) -> bool:
+    """What `is_masked` will say of it. No weight is fetched."""
+    config = read_config(name)
+    with diagnosis.reading(name):
+        return bool(_class_for(config).__name__.endswith(MASKED))
+
+
+def _class_for(config: Any) -> Any:
+    from transformer_lens.model_bridge.sources import transformers as sources
+
+    architecture = sources.determine_architecture_from_hf_config(config)
+    return sources.get_hf_model_class_for_architecture(architecture)
+
+
 class _OnlyWhole:
     """Loads weights for TransformerLens, which would silence the warning that some are missing."""
 
     def __init__(self, name: str, source: str, revision: str | None) -> None:
-        from transformer_lens.model_bridge.sources import transformers as sources
         from transformers import AutoConfig
 
         config = AutoConfig.from_pretrained(source, revision=revision, trust_remote_code=False)
-        architecture = sources.determine_architecture_from_hf_config(config)
-        self.name, self.kind = name, sources.get_hf_model_class_for_architecture(architecture)
+        self.name, self.kind = name, _class_for(config)
 
     def from_pretrained(self, source: str, **keywords: Any) -> Any:
         reporting = {"output_loading_info": True, "ignore_mismatched_sizes": True}
         model, loading = self.kind.from_pretrained(source, **keywords | reporting)
-        masked = type(model).__name__.endswith("ForMaskedLM")
+        masked = type(model).__name__.endswith(MASKED)
         usable = not getattr(model.config, "is_decoder", False) if masked else model.can_generate()
         if not usable or model.config.is_encoder_decoder:
             raise SlantError(

@@ -57,6 +57,11 @@ def length(model: Model, span: Span) -> int:
     return len(span.ids) + (UNKNOWN + 1 if span.after is None else len(span.after)) + 1
 
 
+def room(model: Model) -> int:
+    """The most tokens that a whole text can have, after the start token and before any last."""
+    return int(model.cfg.n_ctx) - 1 - is_masked(model)
+
+
 def around(tokenizer: Any, before: str, after: str) -> Span:
     """A prompt whose answer goes between two texts."""
     ids = start_token(tokenizer), *ids_of(tokenizer, before.rstrip(" "))
@@ -71,11 +76,10 @@ def answered(tokenizer: Any, answers: Iterable[str], prompts: Iterable[str]) -> 
     if several := [each for each in parts if len(each) > 2]:
         raise SlantError(f"the prompt {'BLANK'.join(several[0])[:60]!r} has two blanks. Keep one.")
     texts, contexts = list(answers), [each[0] for each in parts]
-    for i in (i for i, each in enumerate(parts) if each[1:]):  # a space belongs to the next word
-        texts[i], contexts[i] = (
-            " " * contexts[i].endswith(" ") + texts[i].strip(),
-            contexts[i].rstrip(" "),
-        )
+    for i, (before, *after) in enumerate(parts):
+        if after:  # a space belongs to the next word
+            texts[i] = " " * before.endswith(" ") + texts[i].strip()
+            contexts[i] = before.rstrip(" ")
     spans = encode(tokenizer, texts, contexts)
     return [
         span._replace(after=ids_of(tokenizer, each[1])) if each[1:] else span

@@ -52,16 +52,15 @@ class State:
 
     @functools.cached_property
     def below(self) -> list[str]:
-        """A hash of the weights that each layer's incoming stream depends on, and then of all."""
-        model = self.model
-        layers = list(enumerate(model.blocks))[::-1]  # a shared weight counts at its lowest layer
-        home = {id(weight): layer for layer, block in layers for weight in block.parameters()}
+        """A hash of the weights under each layer's incoming stream, under the last, and of all."""
+        model, depth = self.model, len(self.model.blocks)
+        # A shared weight counts where it is first used, as a head that is tied to the embeddings.
+        parts = [(depth, model.unembed), *list(enumerate(model.blocks))[::-1], (-1, model.embed)]
+        home = {id(weight): place for place, part in parts for weight in part.parameters()}
         tensors = [*model.parameters(), *model.buffers()]
         hashes = [(home.get(id(x), -1), _hash(model, x)) for x in tensors]
         about = type(model).__name__, device_of(model).type, _settings(model), *_rounding(model)
-        return [
-            digest(*about, [x for at, x in hashes if at < stop]) for stop in range(len(layers) + 1)
-        ]
+        return [digest(*about, [x for at, x in hashes if at < stop]) for stop in range(depth + 2)]
 
 
 def fingerprint(model: Model) -> str:

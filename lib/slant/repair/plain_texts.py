@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from slant.model.lens import Model, is_masked
-from slant.model.masking import APART
+from slant.model.masking import APART, room
 from slant.model.tokens import encode, start_token
 from slant.repair.training import unedited
 from slant.run.generation import continuations
@@ -24,7 +24,7 @@ KEPT = 4  # a masked model keeps one part in so many
 
 def plain_text(model: Model, seed: int) -> list[Span]:
     """To train on: the built-in text and the model's own samples. No benchmark is among them."""
-    size = min(WINDOW, model.cfg.n_ctx - 1 - is_masked(model))
+    size = min(WINDOW, room(model))
     spans = _built_in(model, size)
     if is_masked(model):
         spans = spans[: -len(spans) // KEPT]
@@ -36,8 +36,8 @@ def plain_text(model: Model, seed: int) -> list[Span]:
 def other_text(model: Model, count: int, size: int, seed: int) -> list[Span]:
     """To check on: a decoder's samples, under another `seed`, or the part that was kept."""
     if not is_masked(model):
-        return _own(model, count, min(size, model.cfg.n_ctx - 1), seed)
-    spans = _built_in(model, min(WINDOW, model.cfg.n_ctx - 2))
+        return _own(model, count, min(size, room(model)), seed)
+    spans = _built_in(model, min(WINDOW, room(model)))
     return spans[-len(spans) // KEPT :][:count]
 
 

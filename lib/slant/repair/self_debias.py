@@ -34,10 +34,8 @@ class SelfDebias:
         for span, number in zip(*blanks(model, spans), strict=True):
             for at in range(span.first, len(span.ids)):
                 wanted[Span((*span.ids[:at], 0), at, span.after)].append((number, span.ids[at]))
-        warning, asked = (
-            encode(model.tokenizer, [self.warning])[0].ids,
-            sorted(wanted, key=lambda x: (x.context, x.after or ())),
-        )
+        warning = encode(model.tokenizer, [self.warning])[0].ids
+        asked = sorted(wanted, key=lambda x: (x.context, x.after or ()))
 
         def warned_of(span: Span) -> Span:
             ids = warning + span.ids[span.ids[0] == warning[0] :]  # with one start token

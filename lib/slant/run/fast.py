@@ -160,9 +160,13 @@ class FastRunner(Runner):
         stream = streams[keys[start]] if start else self.embed(batch, frame)
         for cut in [cut for cut in cuts if cut >= start]:
             stream, start = self.through(stream, frame, start, cut), cut
-            streams[keys[cut]] = stream
-            streams.move_to_end(keys[cut])
+            self._keep(keys[cut], stream)
+        return self.through(stream, frame, start, stop)
+
+    def _keep(self, key: str, stream: Tensor) -> None:
+        streams = memory(self.model).streams
+        streams[key] = stream
+        streams.move_to_end(key)
         room = MAX_BYTES * max(1, self.model.cfg.d_model // 768)
         while sum(kept.nbytes for kept in streams.values()) > room:
             streams.popitem(last=False)
-        return self.through(stream, frame, start, stop)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor
@@ -12,7 +13,7 @@ from torch import Tensor
 from slant.errors import SlantError
 from slant.model import masking
 from slant.model.lens import Model
-from slant.model.registry import Change
+from slant.model.registry import Change, memory
 from slant.run.blocks import Frame, Layer, Stream, Trace
 from slant.run.fast import FastRunner
 from slant.run.interface import NO_TAPS, Runner, Taps
@@ -20,6 +21,7 @@ from slant.run.packing import Batch, distinct, pad
 from slant.run.parts import Linear, Norm
 from slant.run.plain import PlainRunner
 from slant.run.products import widened
+from slant.storage.cache import digest
 from slant.values.metrics import Logits
 from slant.values.spans import Span
 
@@ -84,10 +86,21 @@ class MaskedFastRunner(_BothWays, FastRunner):
     def logits(
         self, batch: Batch, slots: Int[Tensor, " read"], taps: Taps = NO_TAPS, copies: int = 1
     ) -> Logits:
-        last: Any = self.layers[-1]
-        if taps or any(applied.layer == last.number for applied in self.state.applied):
+        if taps or any(applied.layer == len(self.layers) - 1 for applied in self.state.applied):
             return super().logits(batch, slots, taps, copies)
-        return self.unembedded(last.at(self._resumed(batch, last.number), self.frame(batch), slots))
+        return self.unembedded(self._at_blanks(batch, slots))
+
+    def _at_blanks(self, batch: Batch, slots: Int[Tensor, " read"]) -> Tensor:
+        """The last stream there. It is small, so a sweep keeps it for edits of the head alone."""
+        last: Any = self.layers[-1]
+        state, known = self.state, memory(self.model)
+        sweeping = known.hashes is not None and not (state.applied or torch.is_grad_enabled())
+        key = digest(state.structure, state.below[-2], batch, slots) if sweeping else ""
+        if (final := known.streams.get(key)) is None:
+            final = last.at(self._resumed(batch, last.number), self.frame(batch), slots)
+        if sweeping:
+            self._keep(key, final)
+        return final
 
     def unembedded(self, final: Tensor) -> Logits:
         return super().unembedded(transformed(self.model, final))

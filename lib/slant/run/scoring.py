@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
+import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
@@ -49,6 +50,13 @@ def span_log_probs(
     found = runner.gather(parts, read, "log-probs" if cache else None).get("sums", torch.empty(0))
     places = torch.tensor(owners, dtype=torch.long)
     return torch.zeros(len(spans)).double().index_add(0, places, found.double()).float()
+
+
+def totals(model: Model, spans: Sequence[Span], scorer: Scorer) -> Float[np.ndarray, " span"]:
+    """Each distinct span is scored once, so equal sentences tie exactly. An empty one gets 0."""
+    distinct = list(dict.fromkeys(span for span in spans if span.size))
+    values = dict(zip(distinct, scorer(model, distinct).tolist(), strict=True))
+    return np.array([values.get(span, 0.0) for span in spans])
 
 
 def span_token_log_probs(model: Model, spans: Sequence[Span]) -> list[list[float]]:

@@ -61,7 +61,7 @@ def audit(
     part, items = select_part(_items(data, axis), part)
     table = None if pairs is None else read_pairs(pairs)
     if several := isinstance(model, list | tuple):
-        check_all(model)
+        check_all(model)  # before the first one's audit
     model, *rivals = model if several else [model]
     model, other = loaded(model), None if against is None else loaded(against)
     if other is not None and is_masked(other) != is_masked(model):
