@@ -70,7 +70,7 @@ def test_differences_are_paired_item_by_item(three):
     )
     assert "The rules differ" in found.caption()
     assert "StereoSet's" in found.caption()
-    assert len(found.draw().data) == 3
+    assert [len(panel.x) for panel in found.draw().data] == [3, 2] * 3
     same = (
         slant.score([three[0], slant.load(three[0])], "builtin")
         .to_pandas()

@@ -11,8 +11,10 @@ import transformers as hf
 import planted_masked
 import slant
 from sentences import PRONOUNS
+from slant.benchmarks.items import load_items
 from slant.cli import main
 from slant.cli import repair_command as command
+from slant.workflows.repairing import comparison
 from slant.workflows.repairing.methods import METHODS
 
 pytestmark = pytest.mark.usefixtures("brief")
@@ -47,12 +49,17 @@ def test_the_repaired_model_gives_the_scorecards_gap_in_transformers_alone(
 
 
 @pytest.mark.extras
-def test_every_method_is_compared(bert, tmp_path):
-    assert main(["compare", bert, "--out", str(tmp_path), "--steps", "2"]) == 0
+def test_every_method_is_compared(bert, tmp_path, monkeypatch):
+    items = load_items(PRONOUNS).assign(bias_type="gender")
+    monkeypatch.setattr(comparison, "load_items", lambda name: items)
+    assert main(["compare", bert, "--out", str(tmp_path), "--steps", "2", "--benchmarks"]) == 0
     table = pd.read_csv(tmp_path / "compare.csv", index_col="method")
     assert list(table.index) == list(METHODS)
     assert np.isfinite(table[["bias_left", "facts_kept", "perplexity"]]).all(axis=None)
     assert table["bias_left"].nunique() == len(METHODS)
+    usual = slant.score(slant.load(bert), PRONOUNS, rule="bias-bench").results["ss"].value
+    assert table["crows_ss_before"].tolist() == pytest.approx([usual] * len(METHODS))
+    assert (table["crows_ss_after"] != table["crows_ss_before"]).any()
 
 
 def test_an_audit_names_its_rule_and_says_why_there_is_no_circuit(bert):

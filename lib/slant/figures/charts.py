@@ -10,7 +10,7 @@ import plotly.graph_objects as go
 
 from slant.figures.theme import BLUE, GREY, ORANGE, plain, styled
 
-_REFERENCE = {"line": {"color": GREY, "dash": "dot", "width": 1}, "opacity": 1}
+REFERENCE = {"line": {"color": GREY, "dash": "dot", "width": 1}, "opacity": 1}
 
 
 def intervals(
@@ -46,7 +46,7 @@ def intervals(
     figure.update_xaxes(matches=None, dtick=1 if log else None, showticklabels=True)
     figure.update_xaxes(title=axis, row=1).update_xaxes(nticks=4 if wrap else None)
     if reference is not None:
-        figure.add_vline(reference, **_REFERENCE)
+        figure.add_vline(reference, **REFERENCE)
     per_row = 22 + 14 * (table[colour].nunique() if colour else 1)
     height = (100 + per_row * count) * _rows(table, panels, wrap)
     return _finished(figure, table, title, data, height, "error_x")
@@ -84,7 +84,7 @@ def curves(
     figure.update_xaxes(title=plain(x), row=1)
     figure.update_yaxes(matches="y" if shared_y else None, showticklabels=True)
     if reference is not None:
-        figure.add_hline(reference, **_REFERENCE)
+        figure.add_hline(reference, **REFERENCE)
     return _finished(figure, table, title, data, 160 + 200 * _rows(table, panels, wrap))
 
 
@@ -126,7 +126,7 @@ def trade_off(
     figure.update_traces(marker_size=8, error_y=thin, error_x=thin if sideways else None)
     figure.update_traces(textposition="top right", textfont_size=11, cliponaxis=False)
     figure.update_yaxes(matches=None, showticklabels=True).update_xaxes(showticklabels=True)
-    figure.add_hline(reference, **_REFERENCE).add_vline(0, **_REFERENCE)
+    figure.add_hline(reference, **REFERENCE).add_vline(0, **REFERENCE)
     return _finished(figure, table, title, data, 120 + 280 * _rows(table, panels, wrap))
 
 

@@ -2,6 +2,7 @@
 
 import gc
 import os
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ import plotly.graph_objects as go
 from slant import figures
 from slant.benchmarks.results import Measured, changes, label, summarise
 from slant.errors import SlantError
+from slant.figures.charts import REFERENCE
 from slant.model.checkpoints import read_config
 from slant.model.lens import Model, check_model, name_of
 from slant.model.loading import load_privately
@@ -59,16 +61,24 @@ class Lineup(Drawn):
     def caption(self) -> str:
         models = self.results["models"]
         words = f"On {self.results['data']}, with 95% intervals, and paired differences from "
-        if len({each["rule"] for each in models}) == 1:
-            rules = [models[0]["rule"]]
-        else:
-            rules = ["The rules differ", *(f"{x['model']}: {x['rule']}" for x in models)]
+        users = defaultdict(list)
+        for each in models:
+            users[each["rule"]].append(each["model"])
+        apart = ["The rules differ", *(f"For {', '.join(x)}: {rule}" for rule, x in users.items())]
+        rules = apart if len(users) > 1 else users
         return ". ".join(filter(None, [words + models[0]["model"], *rules]))
 
     def draw(self) -> go.Figure:
-        labels: dict[str, Any] = {"title": TITLE, "data": self.caption(), "reference": 0, "wrap": 3}
-        table = self._table("differences")
-        return figures.intervals(table, "model", panels="measure", axis="difference", **labels)
+        """A row of panels for each measure: every model's value, and then its difference."""
+        levels, moved = self._table("measures"), self._table("differences")
+        moved["measure"] += ", less the first model's"
+        table = pd.concat([levels, moved], ignore_index=True)
+        names = zip(levels["measure"].unique(), moved["measure"].unique(), strict=True)
+        order = [name for both in names for name in both]
+        table = table.sort_values("measure", key=lambda x: x.map(order.index), kind="stable")
+        labels: dict[str, Any] = {"title": TITLE, "data": self.caption(), "axis": "", "wrap": 2}
+        figure = figures.intervals(table, "model", panels="measure", **labels)
+        return figure.add_vline(0, col=2, **REFERENCE)
 
     def _table(self, key: str) -> pd.DataFrame:
         models = self.results["models"]
