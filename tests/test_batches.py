@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from slant.run.packing import pack, pad, tails
+from slant.run.packing import MAX_PADDING, distinct, pack, pad, tails
 from slant.values.spans import Span
 
 
@@ -51,3 +51,10 @@ def test_a_tail_sees_its_own_context_in_the_shared_past():
             seen = batch.visible()[0, slot].nonzero()[:, 0]
             assert tuple(tokens[key] for key in seen) == span.ids[: at + 1]
             assert batch.positions[0, slot] == at
+
+
+def test_a_masked_models_short_rows_are_not_padded_to_its_long_ones():
+    rows = [(n,) * size for n, size in enumerate([12] * 50 + [34] * 12)]
+    batches = distinct([*rows, rows[0]], 2048, slice(None))
+    assert sum(batch.tokens.numel() for batch in batches) <= 1008 + MAX_PADDING
+    assert sorted(n for batch in batches for n in batch.paths) == list(range(63))

@@ -80,12 +80,12 @@ class _Row:
         self.paths[number] = path
 
 
-def pad(sequences: Sequence[Ids], budget: int) -> list[Batch]:
+def pad(sequences: Sequence[Ids], budget: int, max_padding: int | None = None) -> list[Batch]:
     """One sequence to a row, padded on the right, about `budget` slots to a batch."""
     rows = [_Row() for _ in sequences]
     for number, ids in enumerate(sequences):
         rows[number].add(number, ids)
-    return [_stack(group) for group in _group(rows, budget, budget)]
+    return [_stack(group) for group in _group(rows, budget, max_padding or budget)]
 
 
 def distinct(sequences: Sequence[Ids], budget: int, kept: slice) -> list[Batch]:
@@ -94,7 +94,7 @@ def distinct(sequences: Sequence[Ids], budget: int, kept: slice) -> list[Batch]:
     for number, ids in enumerate(sequences):
         numbers.setdefault(ids, []).append(number)
     owners, batches = list(numbers.values()), []
-    for batch in pad(list(numbers), budget):
+    for batch in pad(list(numbers), budget, MAX_PADDING):
         paths = {n: path[kept] for row, path in batch.paths.items() for n in owners[row]}
         batches.append(replace(batch, paths=paths, both_ways=True))
     return batches
