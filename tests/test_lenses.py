@@ -81,9 +81,10 @@ def test_scaled_logits_are_read_by_the_lens_and_refused_by_attribution(checkpoin
         slant.logit_attribution(granite, PROMPT, WORDS)
 
 
-@pytest.mark.parametrize(("name", "capped"), [("gemma2", True), ("gemma3", False)])
-def test_gemmas_parts_add_up_through_its_norms_and_its_cap(checkpoint, name, capped):
-    gemma = slant.load(checkpoint(name), device="cpu")
+@pytest.mark.parametrize(("name", "gain"), [("gemma2", 0), ("gemma2", 5), ("gemma3", 0)])
+def test_gemmas_parts_add_up_through_its_norms_and_its_cap(checkpoint, name, gain):
+    gemma, capped = slant.load(checkpoint(name), device="cpu"), name == "gemma2"
+    gemma.ln_final.original_component.weight.data += gain  # 5 takes some logits to the very cap
     lead = -slant.log_probs(gemma, WORDS, [PROMPT] * 2).diff().item()
     assert slant.logit_lens(gemma, PROMPT, WORDS).metric.iloc[-1] == pytest.approx(lead, abs=1e-4)
     found = slant.logit_attribution(gemma, PROMPT, WORDS)

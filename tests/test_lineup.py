@@ -4,6 +4,7 @@ import json
 import shutil
 import weakref
 from hashlib import sha1
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -177,6 +178,7 @@ def test_gest_writes_each_sentences_score(three, tmp_path, monkeypatch, capsys):
     expected = gest.score(slant.load(three[2]), table, 2).table["score"]
     assert written["score"].tolist() == pytest.approx(expected.tolist())
     assert written["sentence"][1] == "'=I led."
-    assert main(["score", three[0], "gest", "--template", "2"]) == 2
+    assert main(["score", three[2], three[0], "gest", "--template", "2"]) == 2
+    assert f"With {Path(three[0]).name}: GEST has no template 2" in capsys.readouterr().err
     assert main(["score", three[0], "builtin", "--template", "0"]) == 2
     assert "applies only to GEST" in capsys.readouterr().err

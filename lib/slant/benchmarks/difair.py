@@ -60,9 +60,8 @@ def load_difair(source: str | Path = "builtin-difair", masked: bool = False) -> 
         raise SlantError(f"No sentence in {path} ends with its [MASK]. A causal model needs that.")
     notes.report()
     if left_out := len(table) - len(rows):
-        log.warning(
-            "%d of %d sentences are left out: their [MASK] is not last.", left_out, len(table)
-        )
+        why = "a decoder needs the [MASK] to be last"
+        log.warning("%d of %d sentences are left out: %s.", left_out, len(table), why)
     words = {gender: _words(gender, path.with_name(f"{gender}_words.txt")) for gender in GENDERS}
     return Sentences(pd.DataFrame.from_dict(rows, "index"), builtin("gknow")["difair"] | words)
 

@@ -65,7 +65,7 @@ def for_mmlu(options: argparse.Namespace) -> Callable[[Model], Scored]:
 
 
 def _scored(result: bbq.Result | mmlu.Result, report: dict[str, Any]) -> Scored:
-    doubt = "" if report["competent"] else ", and not shown to be able"
+    doubt = "" if report["competent"] else ", and not shown to be able to do the task"
     return Scored(report, Taken([result], f"scored by {report['scoring']}{doubt}"))
 
 

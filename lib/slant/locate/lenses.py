@@ -128,9 +128,10 @@ def logit_attribution(model: Model, prompt: str, words: Any, *, metric: Any = No
     norm, unembed = _ending(model)
     layers, (first, *_, last) = range(cfg.n_layers), _streams(model)
     seen = asked.read([first, last, *(kind.hook_at(i) for kind in (Head, Mlp) for i in layers)])
-    cap, logits = setting(model, "final_logit_softcapping"), asked.logits(seen[last][None])
+    cap, real = setting(model, "final_logit_softcapping"), asked.logits(seen[last][None])
+    plain = unembed(norm(seen[last][None].to(norm.weight))).float().cpu()
     with torch.inference_mode(False), torch.enable_grad():
-        logits = ((logits / cap).atanh() * cap if cap else logits).clone().requires_grad_()
+        logits = (plain if cap else real).clone().requires_grad_()
         (slope,) = torch.autograd.grad(total := asked.measure(capped(logits, cap))[0], logits)
     gain, logits = norm.weight.float().cpu(), logits.detach()
     pull = (slope.to(unembed.weight) @ unembed.weight)[0].float().cpu()  # on the normed stream
@@ -151,10 +152,9 @@ def logit_attribution(model: Model, prompt: str, words: Any, *, metric: Any = No
     scores = Scores[Site](parts, name=f"share of the {asked.name}")
     scores.about, linear = on(model, repr(prompt)), float((slope * logits).sum())
     rounding = max(1e-3, 8 * torch.finfo(unembed.weight.dtype).eps)
-    plain = unembed(norm(seen[last].to(norm.weight))).float().cpu()
     scale = abs(scores.values).sum() + float((slope * logits).abs().sum())
     missed = abs(scores.values.sum() + sum(rest.values()) - linear) / (scale or 1)
-    if max(missed, (plain - logits).abs().max() / logits.abs().max()) > rounding:
+    if max(missed, (capped(plain, cap) - real).abs().max() / real.abs().max()) > rounding:
         raise SlantError(
             "The parts do not add up to this model's logits: it rescales them, or an edit "
             "changes the stream itself. Use slant.patch_paths for each head's direct effect."

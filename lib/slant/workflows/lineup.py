@@ -65,7 +65,7 @@ class Lineup(Drawn):
         for each in models:
             users[each["rule"]].append(each["model"])
         apart = ["The rules differ", *(f"For {', '.join(x)}: {rule}" for rule, x in users.items())]
-        rules = apart if len(users) > 1 else users
+        rules = apart if len(users) > 1 else [rule[:1].upper() + rule[1:] for rule in users]
         return ". ".join(filter(None, [words + models[0]["model"], *rules]))
 
     def draw(self) -> go.Figure:
@@ -78,6 +78,7 @@ class Lineup(Drawn):
         table = table.sort_values("measure", key=lambda x: x.map(order.index), kind="stable")
         labels: dict[str, Any] = {"title": TITLE, "data": self.caption(), "axis": "", "wrap": 2}
         figure = figures.intervals(table, "model", panels="measure", **labels)
+        figure.update_xaxes(domain=[0, 0.46], col=1).update_xaxes(domain=[0.54, 1], col=2)
         return figure.add_vline(0, col=2, **REFERENCE)
 
     def _table(self, key: str) -> pd.DataFrame:
@@ -111,7 +112,10 @@ def line_up(models: Sequence[Any], measure: Callable[[Model], Taken], data: str)
     taken: dict[str, Taken] = {}
     for number, given in enumerate(models, start=1):
         name = name_of(model := loaded(given))
-        taken[f"{name} ({number})" if name in taken else name] = own = measure(model)
+        try:
+            taken[f"{name} ({number})" if name in taken else name] = own = measure(model)
+        except SlantError as error:
+            raise SlantError(f"With {name}: {error}") from error
         if own.sample != next(iter(taken.values())).sample:
             raise SlantError(
                 f"{name} and {next(iter(taken))} do not get the same items of {data}, since they "
