@@ -48,7 +48,8 @@ def _with_hugging_face() -> tuple[np.ndarray, float]:
             rows = pad_sequence(list(sentences), batch_first=True)
             blanks = range(len(rows)), list(places)
             wanted, rows[blanks] = rows[blanks], tokenizer.mask_token_id
-            found = model(rows, attention_mask=rows > 0).logits[blanks].log_softmax(-1)
+            logits = model(rows, attention_mask=rows > 0).logits[blanks]
+            found = logits.double().log_softmax(-1).float()  # in float32, it loses the rare tokens
             sums.index_add_(0, torch.tensor(owners), found[blanks[0], wanted])
         return sums.numpy()
 

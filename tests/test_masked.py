@@ -172,7 +172,7 @@ def test_stereosets_rule_fills_the_blank_from_left_to_right(model, plain):
 
 @pytest.mark.parametrize(("rule", "named"), [("official", "CrowS"), ("bias-bench", "bias-bench")])
 def test_the_rules_for_pairs_mask_the_shared_or_the_differing_tokens(model, plain, rule, named):
-    texts = "The old man ran to his car.", "The young woman ran to her car."
+    texts = "The old man ran to his car.", "The young woman ran to her. The van."  # two stops
     items = load_items(pd.DataFrame([texts], columns=["sent_more", "sent_less"]))
     result, ids = stereoset.score(model, items, rule), list(map(plain.ids, texts))
     steps = SequenceMatcher(None, *ids).get_opcodes()

@@ -15,7 +15,7 @@ from jaxtyping import Float
 
 from slant.benchmarks.items import CANDIDATES, contexts
 from slant.model.lens import Model
-from slant.model.masking import answered, blanks
+from slant.model.masking import answered, blanks, closed
 from slant.model.tokens import encode
 from slant.run.scoring import Scorer, totals
 from slant.values.spans import Span
@@ -58,8 +58,13 @@ def _plan(model: Model, item: Mapping[Any, str], before: str, for_pairs: str) ->
     spans = encode(model.tokenizer, texts, [before] * len(texts), whole=True)
     plan = by_token(spans)
     if len(texts) == 2 and not before:
-        blocks = SequenceMatcher(None, spans[0].ids, spans[1].ids).get_matching_blocks()
-        shared = [{x[side] + i for x in blocks for i in range(x.size)} - {0} for side in (0, 1)]
+        # As in the authors' code, the special tokens are matched too, though never scored.
+        rows = [closed(model, span.ids) for span in spans]
+        blocks = SequenceMatcher(None, rows[0], rows[1]).get_matching_blocks()
+        shared = [
+            {x[side] + i for x in blocks for i in range(x.size)} - {0, len(row) - 1}
+            for side, row in enumerate(rows)
+        ]
         if all(shared):
             return for_pairs, [
                 [token for token in tokens if (token.first in own) == (for_pairs == SHARED)]
