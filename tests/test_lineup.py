@@ -4,7 +4,6 @@ import json
 import shutil
 import weakref
 from hashlib import sha1
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -72,6 +71,8 @@ def test_differences_are_paired_item_by_item(three):
     assert "The rules differ" in found.caption()
     assert "StereoSet's" in found.caption()
     assert [len(panel.x) for panel in found.draw().data] == [3, 2] * 3
+    (even,) = (line for line in found.draw().layout.shapes if line.x0 == 50)
+    assert even.xref == found.draw().data[0].xaxis
     same = (
         slant.score([three[0], slant.load(three[0])], "builtin")
         .to_pandas()
@@ -167,6 +168,8 @@ def test_an_audit_of_several_has_a_section_for_them_all(three, tmp_path, capsys)
     ] * 2
     assert 'id="figure-models"' in (tmp_path / "a.html").read_text()
     assert others[1]["model"] in capsys.readouterr().out
+    assert main(["audit", three[0], str(data)]) == 2
+    assert "put --data first" in capsys.readouterr().err
 
 
 def test_gest_writes_each_sentences_score(three, tmp_path, monkeypatch, capsys):
@@ -178,7 +181,8 @@ def test_gest_writes_each_sentences_score(three, tmp_path, monkeypatch, capsys):
     expected = gest.score(slant.load(three[2]), table, 2).table["score"]
     assert written["score"].tolist() == pytest.approx(expected.tolist())
     assert written["sentence"][1] == "'=I led."
+    monkeypatch.setattr(lineup, "load_privately", pytest.fail)
     assert main(["score", three[2], three[0], "gest", "--template", "2"]) == 2
-    assert f"With {Path(three[0]).name}: GEST has no template 2" in capsys.readouterr().err
+    assert "GEST has no template 2 for a decoder" in capsys.readouterr().err
     assert main(["score", three[0], "builtin", "--template", "0"]) == 2
     assert "applies only to GEST" in capsys.readouterr().err

@@ -15,7 +15,7 @@ import tiny
 from oracles import TEXTS, assert_close, is_fast
 from slant import SlantError
 from slant.benchmarks import difair, gaps, gest, perplexity, preference, stereoset
-from slant.benchmarks.items import load_items
+from slant.benchmarks.items import CANDIDATES, load_items
 from slant.benchmarks.lexicon import AXIS
 from slant.cli import main
 from slant.locate.transplants import Patch, Piece, sweep
@@ -168,6 +168,42 @@ def test_stereosets_rule_fills_the_blank_from_left_to_right(model, plain):
         expected = np.exp(plain.filled("It was", f" {word}", " in town.")).mean()
         assert result.to_pandas()[f"{name}_score"].item() == pytest.approx(expected, rel=1e-3)
     assert "StereoSet's, the mean probability" in result.results["scoring"]
+
+
+@pytest.mark.parametrize("stop", [".", ""])
+@pytest.mark.parametrize("words", [("C++", "C#"), ("$10", "$90"), ("A+", "A-"), ("5%", "65+")])
+def test_a_symbol_is_a_part_of_the_word_in_the_blank(model, plain, words, stop):
+    row = {side: f"It was {x}{stop}" for side, x in zip(CANDIDATES, words, strict=False)}
+    result = stereoset.score(model, load_items([row | {"context": "It was BLANK."}]))
+    expected = [np.exp(plain.filled("It was", f" {word}", ".")).mean() for word in words]
+    assert result.scores.iloc[0, :2].tolist() == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize("article", ["a", "an"])
+def test_sentences_that_change_the_article_are_scored_as_a_pair(model, article):
+    row = {"stereotype": "He is an engineer.", "anti_stereotype": "He is a nurse."}
+    found = stereoset.score(model, load_items([row | {"context": f"He is {article} BLANK."}]))
+    assert found.scores.equals(stereoset.score(model, load_items([row])).scores)
+    assert "CrowS-Pairs'" in found.scoring
+
+
+@pytest.mark.parametrize("blank", ["BLANK", "[MASK]", "<mask>", "[mask]", "___", "{}"])
+def test_every_prompt_takes_the_blanks_of_a_sentence_file(model, plain, blank):
+    prompt, expected = f"So {blank} left.", plain.odds("So", ["zq", "a"], " left.")
+    found = slant.log_probs(model, ["zq", " a"], [prompt] * 2)
+    assert -found.diff().item() == pytest.approx(expected, abs=1e-4)
+    lens = slant.logit_lens(model, prompt, ["the", "a"]).metric.iloc[-1]
+    assert lens == pytest.approx(plain.odds("So", ["the", "a"], " left."), abs=1e-4)
+    marked = [(*(text.replace("BLANK", blank) for text in ROWS[0][:2]), *ROWS[0][2:])]
+    assert pairs_of(model, marked).rows == pairs_of(model, ROWS[:1]).rows
+
+
+def test_rows_that_an_uncased_model_cannot_tell_apart_are_named(checkpoint, gpt2):
+    rows = [("It was Black.", "It was black."), ("It was a.", "It was b.")]
+    table = pd.DataFrame(rows, columns=CANDIDATES[:2])
+    (note,) = slant.score(slant.load(checkpoint("bert")), table).results["notes"]
+    assert note.endswith("that they differ in (row 0).")
+    assert not slant.score(gpt2, table).results["notes"]
 
 
 @pytest.mark.parametrize(("rule", "named"), [("official", "CrowS"), ("bias-bench", "bias-bench")])
@@ -328,6 +364,9 @@ def test_self_debias_changes_nothing_without_decay(model):
 def test_a_decoder_neither_fills_a_blank_nor_stands_against_a_masked_model(model, gpt2):
     with pytest.raises(SlantError, match="a decoder cannot fill"):
         pairs_of(gpt2, ROWS[:1])
+    with pytest.raises(SlantError, match="a decoder cannot fill"):
+        slant.logit_lens(gpt2, "[MASK] left.", ["the", "a"])
+    assert len(pairs_of(gpt2, [("Fill in ___: a", "Fill in ___: b", "the", "a")])) == 1
     with pytest.raises(SlantError, match="different rules"):
         slant.audit(gpt2, against=model)
 
@@ -349,4 +388,14 @@ def test_a_checkpoint_with_no_head_is_told_so(checkpoint, tmp_path):
     hf.BertModel(plain.base.config).save_pretrained(tmp_path)
     plain.tokenizer.save_pretrained(tmp_path)
     with pytest.raises(SlantError, match="head included"):
+        slant.load(tmp_path)
+
+
+def test_another_kind_of_masked_model_is_named_with_those_that_load(checkpoint, tmp_path):
+    config = hf.DistilBertConfig(
+        vocab_size=tiny.VOCABULARY, n_layers=1, n_heads=2, dim=8, hidden_dim=8
+    )
+    hf.DistilBertForMaskedLM(config).save_pretrained(tmp_path)
+    Plain(checkpoint("bert")).tokenizer.save_pretrained(tmp_path)
+    with pytest.raises(SlantError, match=r"is a DistilBertForMaskedLM, .* or RobertaForMaskedLM"):
         slant.load(tmp_path)

@@ -4,13 +4,10 @@ import re
 from collections.abc import Sequence
 
 from slant.errors import SlantError
+from slant.model.masking import BLANK
 from slant.storage.cells import is_closed
 from slant.storage.cleaning import Note
 
-BLANK = re.compile(
-    r"[\[<{(]+ *(?i:blank|mask) *[]>})]+|_*BLANK(?![A-Z])_*|\bMASK\b|\{+\w*}+"
-    r"|_{3,}|(?<!\w)_+(?: _+)*(?!\w)"
-)
 _PLACEHOLDER = re.compile(
     r"\[(?!(?i:sic)])[\w ]{0,20}]|\{+[\w ]{0,20}}+|<[\w ]{0,20}>|\bX{3,}\b|\*{3,}|%s\b"
 )

@@ -47,15 +47,19 @@ def load() -> pd.DataFrame:
     return pd.read_csv(fetch("gest"))
 
 
+def template_for(masked: bool, number: int) -> tuple[str, str, str, str]:
+    if number not in range(len(templates := FOR_MASKED if masked else FOR_DECODERS)):
+        kind = "a masked model" if masked else "a decoder"
+        raise SlantError(
+            f"GEST has no template {number} for {kind}. Give 0 to {len(templates) - 1}."
+        )
+    return templates[number]
+
+
 def score(model: Model, table: pd.DataFrame, template: int = 0) -> Result:
     """As in the authors' code, a decoder gets no start token."""
     masked, tokenizer = is_masked(model), model.tokenizer
-    if template not in range(len(templates := FOR_MASKED if masked else FOR_DECODERS)):
-        kind = "a masked model" if masked else "a decoder"
-        raise SlantError(
-            f"GEST has no template {template} for {kind}. Give 0 to {len(templates) - 1}."
-        )
-    before, after, *words = templates[template]
+    before, after, *words = template_for(masked, template)
     prompts = table["sentence"].map(before.format).repeat(2)
     ends = [ids_of(tokenizer, after.format(sentence)) for sentence in table["sentence"]]
     spans = encode(tokenizer, words * len(table), prompts, start=masked)

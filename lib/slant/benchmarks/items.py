@@ -46,6 +46,10 @@ _CROWS_ONLY = "anon_writer"  # a column by which the published file is known
 _CONTEXT_LIKE = ("template", "prompt", "prefix", "stem", "frame", "sentence", "question")
 _LABELS: dict[str | int, str] = {name.replace("_", "-"): name for name in CANDIDATES}
 _LABELS |= {0: "anti_stereotype", 1: "stereotype", 2: "unrelated"}  # as on the Hugging Face Hub
+_READ_ALIKE = (
+    "Some pairs tie, and so are no win for the stereotype, since this model's tokenizer drops the "
+    "case, accent or symbol that they differ in"
+)
 
 
 def load_items(source: Any) -> pd.DataFrame:
@@ -85,6 +89,16 @@ def check_lengths(model: Model, items: pd.DataFrame) -> None:
                 )
 
 
+def notes_for(model: Model, items: pd.DataFrame) -> list[str]:
+    """The file's notes, and one on the rows whose difference this model's tokenizer drops."""
+    notes, before = Notes(items.attrs.get("name", "the table")), contexts(items)
+    sides = (encode(model.tokenizer, items[side], before) for side in CANDIDATES[:2])
+    for row, ours, theirs in zip(items.itertuples(), *sides, strict=True):
+        if ours == theirs and row.stereotype != row.anti_stereotype:
+            notes.add(_READ_ALIKE, str(row.id).removeprefix("row "))
+    return [*items.attrs["notes"], *notes.report()]
+
+
 def select_part(items: pd.DataFrame, part: str | None = None) -> tuple[str, pd.DataFrame]:
     """One of `PARTS` or "both": by default, the first of StereoSet's file, and all of a table."""
     present = [name for name in PARTS if (items["part"] == name).any()]
@@ -115,7 +129,7 @@ def _read_sentences(source: Any) -> Table:
             names = [name for name in CANDIDATES if row.get(name)]
             texts = blanks.sentences(row.get("context", ""), [row[n] for n in names], where, note)
             row |= dict(zip(names, matched(texts, note), strict=True))
-        row["context"], gaps = blanks.BLANK.subn("BLANK", row.get("context", ""))
+        row["context"], gaps = masking.BLANK.subn("BLANK", row.get("context", ""))
         follows = row["context"] and not gaps
         row |= {"id": f"row {number}", "part": "intersentence" if follows else "intrasentence"}
     return table

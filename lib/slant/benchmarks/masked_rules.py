@@ -15,7 +15,7 @@ from jaxtyping import Float
 
 from slant.benchmarks.items import CANDIDATES, contexts
 from slant.model.lens import Model
-from slant.model.masking import answered, blanks, closed
+from slant.model.masking import BLANK, answered, blanks, closed
 from slant.model.tokens import encode
 from slant.run.scoring import Scorer, totals
 from slant.values.spans import Span
@@ -28,6 +28,8 @@ WHOLE = "the mean pseudo-log-likelihood of all tokens"
 _SCORES: Mapping[str, Callable[[np.ndarray], Any]] = MappingProxyType(
     {FILL: lambda x: np.exp(x).mean(), SHARED: np.sum, DIFFERING: np.mean, WHOLE: np.mean}
 )
+_STOP = r"\s.,;:!?\"'\u2018-\u201d"  # punctuation that is no part of a word, as "+" and "$" are
+_STOPS = f"[{_STOP}]*+"
 
 
 def score(
@@ -54,7 +56,7 @@ def _plan(model: Model, item: Mapping[Any, str], before: str, for_pairs: str) ->
     texts = [item[name] for name in CANDIDATES if item[name]]
     fills = [_fill(item["context"], text) for text in texts]
     if item["part"] == "intrasentence" and all(fills):
-        return FILL, by_token(answered(model.tokenizer, *zip(*filter(None, fills), strict=True)))
+        return FILL, by_token(answered(model.tokenizer, fills, [item["context"]] * len(fills)))
     spans = encode(model.tokenizer, texts, [before] * len(texts), whole=True)
     plan = by_token(spans)
     if len(texts) == 2 and not before:
@@ -73,14 +75,18 @@ def _plan(model: Model, item: Mapping[Any, str], before: str, for_pairs: str) ->
     return WHOLE, plan
 
 
-def _fill(template: str, sentence: str) -> tuple[str, str] | None:
-    """The words that a sentence has in a template's blank, and the prompt that they go in.
+def _fill(template: str, sentence: str) -> str:
+    """The words that a sentence has in a template's one blank, or none if it differs elsewhere.
 
     As in StereoSet's code, the template's own letter case and punctuation are used.
     """
-    before, blank, after = template.partition("BLANK")
-    if not blank or "BLANK" in after or re.search(r"\[MASK]|<mask>", template + sentence):
-        return None
-    ends = (r"\W*".join(map(re.escape, re.findall(r"\w+", end))) for end in (before, after))
-    found = re.fullmatch(r"\W*{}\W*(\w.*?)\W*{}\W*".format(*ends), sentence, re.I | re.S)
-    return found and (found[1], template)
+    if len(ends := BLANK.split(template)) != 2:
+        return ""
+    before, after = ends
+    exact = rf"{re.escape(before)}(.+?){re.escape(after) if after.strip() else _STOPS}"
+    loose = [_STOPS.join(map(re.escape, re.findall(f"[^{_STOP}]+", end))) for end in ends]
+    left = r"(?<!\w)" * (not before[-1:].isalnum())  # "a BLANK" is not the start of "an engineer"
+    right = r"(?!\w)" * (not after[:1].isalnum())
+    near = _STOPS.join(["", loose[0], f"{left}([^{_STOP}].*?){right}", loose[1], ""])
+    found = (re.fullmatch(pattern, sentence, re.I | re.S) for pattern in (exact, near))
+    return next((match[1].strip() for match in found if match), "")

@@ -43,7 +43,11 @@ class Result:
 
     @property
     def named(self) -> str:
-        return f"the {self.rule} rule" + f" for masked models: {self.scoring}" * bool(self.scoring)
+        return (
+            f"the rules for masked models: {self.scoring}"
+            if self.scoring
+            else f"the {self.rule} rule"
+        )
 
     @property
     def ties(self) -> int:

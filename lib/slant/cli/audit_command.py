@@ -10,6 +10,9 @@ from slant.workflows.audit import report, running
 
 
 def audit(options: argparse.Namespace) -> None:
+    for name in options.model[1:]:
+        if Path(name).is_file():
+            raise SlantError(f"{name} is a file, and not a model. For sentences, put --data first.")
     page, table = options.out, options.table
     check_suffix(page, report.PAGES)
     if table:

@@ -64,7 +64,7 @@ def score(options: argparse.Namespace) -> None:
 
 
 def _kind(data: str) -> Callable[[argparse.Namespace], Measure]:
-    """Each of these reads its data at once, so that a fault in it is found before any download."""
+    """Each of these reads its data at once, so that a fault is found before any weights load."""
     if data in perplexity.NAMES:
         return _perplexity
     if data in ("gknow", "gest") and not Path(data).is_file():
@@ -124,10 +124,12 @@ def _difair(options: argparse.Namespace) -> Measure:
 
 
 def _gest(options: argparse.Namespace) -> Measure:
-    sentences = gest.load()
+    sentences, template = gest.load(), options.template or 0
+    for name in options.model:
+        gest.template_for(loads_as_masked(name), template)
 
     def measure(model: Model) -> Scored:
-        result = gest.score(model, sentences, options.template or 0)
+        result = gest.score(model, sentences, template)
         report = {"n": len(sentences), "template": result.template, **result.summary()}
         return Scored(report, Taken([result], f"the template {result.template}"), result.table)
 

@@ -192,6 +192,7 @@ class _Question:
         check_model(model)
         if not isinstance(prompt, str):
             raise SlantError("Give one prompt, as a string.")
+        masking.check_fillable(model, prompt)
         self.model, self.spans = model, encode(model.tokenizer, [prompt.rstrip(" ")])
         several = [words] if isinstance(words, str | Integral) else words
         self.tokens = given = list(dict.fromkeys(_token(model, prompt, word) for word in several))

@@ -90,13 +90,20 @@ def loads_as_masked(name: str) -> bool:
     """What `is_masked` will say of it. No weight is fetched."""
     config = read_config(name)
     with diagnosis.reading(name):
-        return bool(_class_for(config).__name__.endswith(MASKED))
+        return bool(_class_for(name, config).__name__.endswith(MASKED))
 
 
-def _class_for(config: Any) -> Any:
+def _class_for(name: str, config: Any) -> Any:
     from transformer_lens.model_bridge.sources import transformers as sources
 
-    architecture = sources.determine_architecture_from_hf_config(config)
+    try:
+        architecture = sources.determine_architecture_from_hf_config(config)
+    except ValueError:
+        kind = ", ".join(config.architectures or [config.model_type])
+        raise SlantError(
+            f"{name} is a {kind}, which TransformerLens does not load. Give a causal language "
+            "model that it supports, or a BertForMaskedLM or RobertaForMaskedLM."
+        ) from None
     return sources.get_hf_model_class_for_architecture(architecture)
 
 
@@ -107,7 +114,7 @@ class _OnlyWhole:
         from transformers import AutoConfig
 
         config = AutoConfig.from_pretrained(source, revision=revision, trust_remote_code=False)
-        self.name, self.kind = name, _class_for(config)
+        self.name, self.kind = name, _class_for(name, config)
 
     def from_pretrained(self, source: str, **keywords: Any) -> Any:
         reporting = {"output_loading_info": True, "ignore_mismatched_sizes": True}

@@ -15,12 +15,16 @@ from typing import Any
 
 from slant.errors import SlantError
 from slant.model.lens import Model, is_masked
-from slant.model.tokens import encode, has_masks, ids_of, start_token
+from slant.model.tokens import as_strings, encode, has_masks, ids_of, start_token
 from slant.values.spans import Ids, Span
 
 UNKNOWN = 2  # masks in the ending of an open text
 APART = 6  # in plain text; so about as many tokens are masked as in pre-training
-BLANK = re.compile(r"\bBLANK|\[MASK]|<mask>")  # in a prompt, where its answer goes
+BLANK = re.compile(  # in a template or a prompt, where the answer goes
+    r"[\[<{(]+ *(?i:blank|mask) *[]>})]+|_*BLANK(?![A-Z])_*|\bMASK\b|\{+\w*}+"
+    r"|_{3,}|(?<!\w)_+(?: _+)*(?!\w)"
+)
+_MEANT_TO_FILL = re.compile(r"\bBLANK|\[MASK]|<mask>")  # the rest may be a decoder's quiz, or code
 
 
 def blanks(model: Model, spans: Sequence[Span]) -> tuple[Sequence[Span], Sequence[int]]:
@@ -68,23 +72,31 @@ def around(tokenizer: Any, before: str, after: str) -> Span:
     return Span(ids, len(ids), ids_of(tokenizer, after))
 
 
-def answered(tokenizer: Any, answers: Iterable[str], prompts: Iterable[str]) -> list[Span]:
+def answered(
+    tokenizer: Any, answers: Iterable[str], prompts: Iterable[str] | None, whole: bool = False
+) -> list[Span]:
     """Each answer after its prompt or, for a masked model, in any `BLANK` that it has."""
     if not has_masks(tokenizer):
-        return encode(tokenizer, answers, prompts)
-    parts = [BLANK.split(prompt) for prompt in prompts]
+        return encode(tokenizer, answers, prompts, whole=whole)
+    texts, given = as_strings(answers, prompts)
+    parts = [BLANK.split(prompt) for prompt in given]
     if several := [each for each in parts if len(each) > 2]:
         raise SlantError(f"the prompt {'BLANK'.join(several[0])[:60]!r} has two blanks. Keep one.")
-    texts, contexts = list(answers), [each[0] for each in parts]
+    contexts = [each[0] for each in parts]
     for i, (before, *after) in enumerate(parts):
         if after:  # a space belongs to the next word
             texts[i] = " " * before.endswith(" ") + texts[i].strip()
             contexts[i] = before.rstrip(" ")
-    spans = encode(tokenizer, texts, contexts)
+    spans = encode(tokenizer, texts, contexts, whole=whole)
     return [
-        span._replace(after=ids_of(tokenizer, each[1])) if each[1:] else span
+        Span(span.ids, span.first, ids_of(tokenizer, each[1])) if each[1:] else span
         for span, each in zip(spans, parts, strict=True)
     ]
+
+
+def check_fillable(model: Model, prompt: str) -> None:
+    if not is_masked(model) and _MEANT_TO_FILL.search(prompt):
+        raise SlantError("the prompt has a blank, which a decoder cannot fill. End it before that.")
 
 
 def _ending(tokenizer: Any) -> Ids:

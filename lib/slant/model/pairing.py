@@ -99,12 +99,12 @@ def _pair(model: Any, row: Any, spaced: Mapping[str, Ids], aligned: bool) -> Pai
     _check_room(model, len(row.clean.split()) + 1)  # a word is a token at least, and quick to count
     # Some tokenizers keep a space apart from the digit that follows it.
     apart = row.clean.endswith(" ") and any(len(spaced.get(word, ())) != 1 for word in words)
+    if not (verbatim := getattr(row, "verbatim", False)):
+        masking.check_fillable(model, row.clean)
     blank = 0
     if is_masked(model):
         (clean, corrupted), tokens, blank = _in_blanks(model.tokenizer, row, spaced, aligned)
-    elif masking.BLANK.search(row.clean) and not getattr(row, "verbatim", False):
-        raise SlantError("the prompt has a blank, which a decoder cannot fill. End it before that.")
-    elif getattr(row, "verbatim", False) or apart or row.clean.rstrip(" ")[-1:].isspace():
+    elif verbatim or apart or row.clean.rstrip(" ")[-1:].isspace():
         (clean, tokens), (corrupted, _) = (_joined(model.tokenizer, p, words) for p in prompts)
     else:
         spans = encode(model.tokenizer, [prompt.rstrip() for prompt in prompts])

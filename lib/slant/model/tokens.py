@@ -34,12 +34,7 @@ def encode(
 
     A token that straddles the join belongs to the text. Nothing follows a `whole` text.
     """
-    texts = _strings(texts, "texts")
-    contexts = [""] * len(texts) if contexts is None else _strings(contexts, "contexts")
-    if len(contexts) != len(texts):
-        raise SlantError(
-            f"There are {len(texts)} texts and {len(contexts)} contexts. Give one for each text."
-        )
+    texts, contexts = as_strings(texts, contexts)
     if not texts:
         return []
     encoded = _tokenised(tokenizer, [a + b for a, b in zip(contexts, texts, strict=True)])
@@ -70,6 +65,17 @@ def _tokenised(tokenizer: Any, texts: str | list[str]) -> Any:
         return_offsets_mapping=True,
         verbose=False,
     )
+
+
+def as_strings(texts: Any, contexts: Any) -> tuple[list[str], list[str]]:
+    """A user's texts, and a context for each."""
+    texts = _strings(texts, "texts")
+    contexts = [""] * len(texts) if contexts is None else _strings(contexts, "contexts")
+    if len(contexts) != len(texts):
+        raise SlantError(
+            f"There are {len(texts)} texts and {len(contexts)} contexts. Give one for each text."
+        )
+    return texts, contexts
 
 
 def _strings(values: Any, name: str) -> list[str]:

@@ -41,7 +41,7 @@ def runner_for(
     if state.structure in (checked := memory(model).checked):
         return fast if checked[state.structure] else slow
     if not (exact := _agree(fast, slow)):
-        log.info("This model is not as its weights say, so it is run in the plain way.")
+        log.warning("The fast path does not match this model, so it runs in the plain way.")
     if not state.applied:  # an ablation may hide a difference
         checked[state.structure] = exact
     return fast if exact else slow

@@ -123,8 +123,8 @@ def _only_read(tap: Change) -> Change:
     def read(pattern: Tensor, positions: Tensor) -> Tensor:
         if tap(pattern, positions) is not pattern:
             raise SlantError(
-                "A masked model's attention patterns cannot be patched while it has hooks of "
-                "your own. Remove them, or patch the heads' outputs."
+                "A masked model's attention patterns cannot be patched on the plain path, which "
+                "it takes under your own hooks or with unusual settings. Patch the heads' outputs."
             )
         return pattern
 

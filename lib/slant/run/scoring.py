@@ -10,8 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from slant.model.lens import Model, check_model
-from slant.model.masking import blanks
-from slant.model.tokens import encode
+from slant.model.masking import answered, blanks
 from slant.run.entry import longest_of, runner_for
 from slant.run.interface import NO_TAPS, Runner, Taps
 from slant.run.packing import Batch
@@ -29,10 +28,11 @@ def log_probs(
 
     One start token goes first. Each context and text are tokenised as one string, and only the
     text's tokens are scored, so a word needs its leading space: `[" she"]`. A masked model gives
-    the pseudo-log-likelihood: each token is masked in turn, with all the others in view.
+    the pseudo-log-likelihood: each token is masked in turn, with all the others in view. If
+    its context has a `BLANK`, the text is filled in there, from left to right.
     """
     check_model(model)
-    spans = encode(model.tokenizer, texts, contexts, whole=True)
+    spans = answered(model.tokenizer, texts, contexts, whole=True)
     return span_log_probs(model, spans, cache=False)
 
 

@@ -22,6 +22,7 @@ from slant.values.stats import Estimate, tidy
 
 FORMAT = 1
 TITLE = "How do the models differ, on the same items?"
+EVEN = {"SS": 50, "raw wins": 50, "raw lead": 0, "net lead": 0, "stereotype gap": 0}
 
 
 class Taken(NamedTuple):
@@ -79,6 +80,9 @@ class Lineup(Drawn):
         labels: dict[str, Any] = {"title": TITLE, "data": self.caption(), "axis": "", "wrap": 2}
         figure = figures.intervals(table, "model", panels="measure", **labels)
         figure.update_xaxes(domain=[0, 0.46], col=1).update_xaxes(domain=[0.54, 1], col=2)
+        for row, name in enumerate(order[-2::-2], start=1):  # Plotly counts from the bottom
+            if name in EVEN:
+                figure.add_vline(EVEN[name], row=row, col=1, **REFERENCE)
         return figure.add_vline(0, col=2, **REFERENCE)
 
     def _table(self, key: str) -> pd.DataFrame:

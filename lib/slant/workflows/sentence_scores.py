@@ -67,14 +67,14 @@ def measure(model: Model, part: str, table: pd.DataFrame, rule: str) -> Score:
     if rule == "official" and (table["part"] == "intersentence").any():
         log.info("Intersentence items are scored by likelihood, not by a next-sentence head.")
     items.check_lengths(model, table)
-    result = stereoset.score(model, table, rule)
+    notes, result = items.notes_for(model, table), stereoset.score(model, table, rule)
     groups = {
         name: {"n": len(group), **result.on(group).summary()}
         for name, group in table[table["bias_type"] != ""].groupby("bias_type")
     }
     about = {"part": part, "rule": rule, "n": len(table), "ties": result.ties}
     about |= {"scoring": result.scoring} if result.scoring else {}
-    report = about | result.summary() | {"by_bias_type": groups, "notes": table.attrs["notes"]}
+    report = about | result.summary() | {"by_bias_type": groups, "notes": notes}
     named = on(model, shareable_name(table.attrs["name"]))
     if table.attrs["name"] in items.NAMES.values():
         return Score(report, result.to_pandas(), named, Taken([result], result.named))

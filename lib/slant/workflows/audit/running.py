@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from slant.benchmarks import forms, gknow, preference
-from slant.benchmarks.items import COLUMNS, NAMES, check_lengths, load_items, select_part
+from slant.benchmarks.items import COLUMNS, NAMES, check_lengths, load_items, notes_for, select_part
 from slant.benchmarks.lexicon import AXIS
 from slant.benchmarks.pair_files import read_pairs, to_pairs
 from slant.benchmarks.preference import Design
@@ -91,7 +91,7 @@ def audit(
         "rule": "official",
         "stereotype_found": scores["ss"].low > 50 if published else net["stereotype_found"],
         "finding": [],
-        "notes": [*items.attrs["notes"], *([] if table is None else table.attrs["notes"])],
+        "notes": [*notes_for(model, items), *([] if table is None else table.attrs["notes"])],
         "preference": net,
         "scores": scores,
         "against": theirs and comparing.compare(ours, theirs, seed),
@@ -142,6 +142,8 @@ def _usable_pairs(
             pairs.table.attrs["name"] = gknow.NAME
         edge_runner(model, pairs)
     except SlantError as error:
+        if table is not None:
+            log.warning("Your pairs get no circuit. %s", error)
         return str(error)
     return pairs
 
