@@ -65,7 +65,7 @@ class Lineup(Drawn):
         users = defaultdict(list)
         for each in models:
             users[each["rule"]].append(each["model"])
-        apart = ["The rules differ", *(f"For {', '.join(x)}: {rule}" for rule, x in users.items())]
+        apart = ["The rules differ", *(f"For {', '.join(x)}, {rule}" for rule, x in users.items())]
         rules = apart if len(users) > 1 else [rule[:1].upper() + rule[1:] for rule in users]
         return ". ".join(filter(None, [words + models[0]["model"], *rules]))
 
