@@ -4,6 +4,7 @@ import json
 import shutil
 import weakref
 from hashlib import sha1
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -101,6 +102,11 @@ def test_a_bad_list_is_refused_before_any_model_is_loaded(three, tmp_path, monke
         slant.score([three[0], tmp_path], "builtin")
     with pytest.raises(SlantError, match="Give two or more"):
         slant.audit([])
+
+
+def test_a_fault_names_the_model_that_it_is_with(three):
+    with pytest.raises(SlantError, match=f"^With {Path(three[2]).name}: .* the thesis rule"):
+        slant.score([three[0], three[2]], PRONOUNS, rule="thesis")
 
 
 @pytest.mark.parametrize("asked", [["builtin-bbq"], ["builtin", "--rule", "thesis"]])
